@@ -1,0 +1,89 @@
+//! Waiting for a condition, with a deadline.
+
+use std::{fmt::Display, time::Duration};
+
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::error::{Error, Result};
+
+/// Checks again and again until `check` succeeds, for up to 30 seconds.
+///
+/// `check` returns `bool`, `Option<T>` or `Result<T, E>`; `true`, `Some` and `Ok` end the wait. Note
+/// that `Ok(false)` is an `Ok`. For another deadline, use [`Wait`].
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), steersman_test::Error> {
+/// let mut counter = 0..;
+/// let n = steersman_test::eventually("a third try", async || counter.next().filter(|n| *n == 2)).await?;
+/// assert_eq!(n, 2);
+/// # Ok(()) }
+/// ```
+///
+/// # Errors
+/// [`Error::Timeout`], with `what` and the last `Err` that `check` returned.
+pub async fn eventually<O: Outcome>(what: impl Display, check: impl AsyncFnMut() -> O) -> Result<O::Value> {
+    Wait::up_to(Duration::from_secs(30)).until(what, check).await
+}
+
+/// [`eventually`] with a deadline of your choice.
+#[derive(Clone, Copy, Debug)]
+pub struct Wait(Duration);
+
+impl Wait {
+    /// Gives up after `limit`, even in the middle of a check.
+    pub fn up_to(limit: Duration) -> Self {
+        Self(limit)
+    }
+
+    /// Waits as [`eventually`] does.
+    pub async fn until<O: Outcome>(
+        self,
+        what: impl Display,
+        mut check: impl AsyncFnMut() -> O,
+    ) -> Result<O::Value> {
+        let deadline = Instant::now() + self.0;
+        let mut pause = Duration::from_millis(2);
+        let mut last = None;
+        while let Ok(outcome) = timeout_at(deadline, check()).await {
+            match outcome.into_result() {
+                Ok(value) => return Ok(value),
+                Err(reason) => last = reason,
+            }
+            if Instant::now() >= deadline {
+                break;
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_millis(50));
+        }
+        Err(Error::Timeout { what: what.to_string(), waited: self.0, last })
+    }
+}
+
+/// What a check may return.
+pub trait Outcome {
+    /// What a successful wait yields.
+    type Value;
+    /// The value, or else the reason for waiting on, if there is one.
+    fn into_result(self) -> Result<Self::Value, Option<String>>;
+}
+
+impl Outcome for bool {
+    type Value = ();
+    fn into_result(self) -> Result<(), Option<String>> {
+        self.then_some(()).ok_or(None)
+    }
+}
+
+impl<T> Outcome for Option<T> {
+    type Value = T;
+    fn into_result(self) -> Result<T, Option<String>> {
+        self.ok_or(None)
+    }
+}
+
+impl<T, E: Display> Outcome for Result<T, E> {
+    type Value = T;
+    fn into_result(self) -> Result<T, Option<String>> {
+        self.map_err(|error| Some(format!("{error:#}")))
+    }
+}
