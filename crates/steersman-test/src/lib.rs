@@ -1,6 +1,7 @@
 //! Test Kubernetes controllers against a real API server.
 //!
-//! [`ControlPlane`] runs etcd and kube-apiserver on loopback, as Go's envtest does.
+//! [`ControlPlane`] runs etcd and kube-apiserver on loopback, as Go's envtest does. A [`Proxy`] in
+//! front of it records requests and injects faults, and [`eventually`] waits for the outcome.
 //!
 //! ```no_run
 //! # async fn test() -> Result<(), Box<dyn std::error::Error>> {
@@ -20,9 +21,12 @@ mod kubeconfig;
 mod manifest;
 mod pki;
 mod plane;
+mod port;
 mod process;
+pub mod proxy;
 mod wait;
 
 pub use error::Error;
 pub use plane::{Builder, ControlPlane};
+pub use proxy::Proxy;
 pub use wait::{Outcome, Wait, eventually};

@@ -4,7 +4,7 @@ use std::fs;
 
 use kube::config::AuthInfo;
 
-use super::{connect, server::Launcher};
+use super::{connect, etcd::Etcd, server::Launcher};
 use crate::{
     error::{Context, Result},
     pki::{self, Authority},
@@ -19,13 +19,12 @@ pub(super) struct ApiServer {
 }
 
 impl ApiServer {
-    pub(super) fn prepare(
-        launcher: Launcher,
-        folder: &Scratch,
-        ca: &Authority,
-        etcd_port: u16,
-    ) -> Result<Self> {
-        let mut args = vec![format!("--etcd-servers=http://127.0.0.1:{etcd_port}")];
+    pub(super) fn prepare(launcher: Launcher, folder: &Scratch, ca: &Authority, etcd: &Etcd) -> Result<Self> {
+        let mut args = vec![format!("--etcd-servers=http://127.0.0.1:{}", etcd.port)];
+        if !etcd.reports_progress {
+            // Else the server turns every plain watch from version 0 into a watch-list, and fails it.
+            args.push("--feature-gates=WatchList=false".into());
+        }
         args.extend(
             [
                 "--bind-address=127.0.0.1",

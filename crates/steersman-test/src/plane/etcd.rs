@@ -14,6 +14,8 @@ use crate::{
 pub(super) struct Etcd {
     _process: Process,
     pub(super) port: u16,
+    /// Whether it reports a watch's progress on request, which watch-list needs.
+    pub(super) reports_progress: bool,
 }
 
 impl Etcd {
@@ -44,7 +46,11 @@ impl Etcd {
             ours.then_some(()).ok_or("another one answers").cannot("reach our etcd")
         };
         let (process, port) = launcher.start(folder, None, args, probe).await?;
-        Ok(Self { _process: process, port })
+        let status = call(ca, port, "maintenance/status", json!({})).await?;
+        let version = status["version"].as_str().unwrap_or_default();
+        let version: Vec<u32> = version.split('.').map_while(|part| part.parse().ok()).collect();
+        let reports_progress = !matches!(version[..], [3, 4, ..31] | [3, 5, ..13]);
+        Ok(Self { _process: process, port, reports_progress })
     }
 
     pub(super) async fn compact(&self, ca: &Authority) -> Result<()> {

@@ -42,6 +42,9 @@ const APISERVER: &str = "kube-apiserver";
 ///    installs Kubernetes 1.34 there: from conda-forge if `micromamba` is on `PATH`, else from the
 ///    checksummed envtest release, with `curl` and `tar`. `STEERSMAN_ENVTEST_INDEX` names a mirror of
 ///    the index of those releases.
+///
+/// Kubernetes 1.30 or later is needed. With an etcd too old for watch-list (before 3.4.31 or 3.5.13, as
+/// conda-forge's is), that feature is turned off and asking for it gives 422.
 pub struct ControlPlane {
     // Fields drop in this order: the API server, then etcd, then their folder.
     running: Mutex<Option<Process>>,
@@ -210,7 +213,7 @@ impl Builder {
         let ca = Authority::new()?;
         let data = self.data_dir.unwrap_or_else(|| folder.path().join("etcd"));
         let etcd = Etcd::start(&etcd, &folder, &data, &ca).await?;
-        let apiserver = ApiServer::prepare(apiserver, &folder, &ca, etcd.port)?;
+        let apiserver = ApiServer::prepare(apiserver, &folder, &ca, &etcd)?;
         let (process, port) = apiserver.start(&folder, &ca, None).await?;
 
         let admin = apiserver.admin(&ca, port)?;

@@ -2,7 +2,6 @@
 
 use std::{
     fs::{self, File},
-    net::{Ipv4Addr, TcpListener},
     path::PathBuf,
     time::Duration,
 };
@@ -11,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     error::{Context, Error, Result},
+    port,
     process::{Process, Scratch},
 };
 
@@ -37,7 +37,7 @@ impl Launcher {
     ) -> Result<(Process, u16)> {
         let mut attempt = 1;
         loop {
-            let port = port.map_or_else(free_port, Ok)?;
+            let port = port.map_or_else(port::free, Ok)?;
             match self.attempt(folder, args(port), || probe(port)).await {
                 Err(Error::Start { log, .. })
                     if log.contains("address already in use") && attempt < ATTEMPTS =>
@@ -56,7 +56,10 @@ impl Launcher {
         mut args: Vec<String>,
         probe: impl Fn() -> F,
     ) -> Result<Process> {
-        args.retain(|arg| !self.extra_args.iter().any(|extra| flag_name(extra) == flag_name(arg)));
+        let replaced =
+            |name: &str| self.extra_args.iter().map(|extra| flag_name(extra)).any(|extra| extra == name);
+        // Repeated feature gates are merged, and the last word on each wins.
+        args.retain(|arg| flag_name(arg) == "--feature-gates" || !replaced(flag_name(arg)));
         args.extend(self.extra_args.iter().cloned());
         let action = format!("run {}", self.program.display());
         let log = folder.path().join(format!("{}.log", self.name));
@@ -82,14 +85,6 @@ impl Launcher {
 
 fn flag_name(arg: &str) -> &str {
     arg.split_once('=').map_or(arg, |(name, _)| name)
-}
-
-/// Picks below the range that the kernel hands out, so that no outgoing connection takes the port of a
-/// server that is stopped for a while.
-fn free_port() -> Result<u16> {
-    let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, fastrand::u16(12_000..30_000)));
-    let listener = (0..100).fold(bind(), |found, _| found.or_else(|_| bind()));
-    Ok(listener.and_then(|listener| listener.local_addr()).cannot("find a free loopback port")?.port())
 }
 
 fn tail(log: &[u8]) -> String {

@@ -5,6 +5,7 @@ mod child;
 mod install;
 mod lifecycle;
 mod objects;
+mod proxy;
 
 use kube::Client;
 use steersman_test::ControlPlane;
