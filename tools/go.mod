@@ -1,0 +1,3 @@
+module steersman/tools
+
+go 1.26.0
