@@ -8,8 +8,8 @@ use crate::error::{Error, Result};
 
 /// Checks again and again until `check` succeeds, for up to 30 seconds.
 ///
-/// `check` returns `bool`, `Option<T>` or `Result<T, E>`; `true`, `Some` and `Ok` end the wait. Note
-/// that `Ok(false)` is an `Ok`. For another deadline, use [`Wait`].
+/// `check` returns `bool` or `Option<T>`, or a `Result` of either or of `()`. The wait ends on `true`,
+/// `Some` or `Ok(())`; an `Err` means "not yet". For another deadline, use [`Wait`].
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), steersman_test::Error> {
@@ -59,7 +59,8 @@ impl Wait {
     }
 }
 
-/// What a check may return.
+/// What a check may return. Not just any `Result`, or `Ok(false)` would pass for success.
+#[diagnostic::on_unimplemented(note = "return `bool`, `Option<T>`, or a `Result` of either or of `()`")]
 pub trait Outcome {
     /// What a successful wait yields.
     type Value;
@@ -81,9 +82,42 @@ impl<T> Outcome for Option<T> {
     }
 }
 
-impl<T, E: Display> Outcome for Result<T, E> {
+impl<T, E: Display> Outcome for Result<Option<T>, E> {
     type Value = T;
     fn into_result(self) -> Result<T, Option<String>> {
-        self.map_err(|error| Some(format!("{error:#}")))
+        self.map_err(|error| format!("{error:#}"))?.into_result()
+    }
+}
+
+impl<E: Display> Outcome for Result<bool, E> {
+    type Value = ();
+    fn into_result(self) -> Result<(), Option<String>> {
+        self.map_err(|error| format!("{error:#}"))?.into_result()
+    }
+}
+
+impl<E: Display> Outcome for Result<(), E> {
+    type Value = ();
+    fn into_result(self) -> Result<(), Option<String>> {
+        self.map(Some).into_result()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_true_result_ends_the_wait() {
+        let mut answers = [Err("down"), Ok(false), Ok(true)].into_iter();
+        eventually("truth", async || answers.next().unwrap()).await.unwrap();
+        assert_eq!(answers.len(), 0);
+    }
+
+    #[tokio::test]
+    async fn a_timeout_gives_the_condition_and_the_last_error() {
+        let wait = Wait::up_to(Duration::from_millis(20));
+        let error = wait.until("the Site", async || Err::<(), _>("not found")).await.unwrap_err();
+        assert_eq!(error.to_string(), "waited 20ms for the Site; last: not found");
     }
 }

@@ -23,7 +23,7 @@ async fn assert_nothing_left_in(tmp: &Path) -> Result<()> {
     let gone = eventually("servers and files to go", async || {
         let (processes, files) = (processes_in(tmp), fs::read_dir(tmp)?.count());
         ensure!(processes.is_empty() && files == 0, "{files} files and {processes:?}");
-        Ok(())
+        anyhow::Ok(())
     });
     Ok(gone.await?)
 }
