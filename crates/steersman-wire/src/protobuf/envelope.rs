@@ -20,6 +20,8 @@ pub(crate) fn open(body: &[u8]) -> Result<(Schema, &[u8]), Error> {
 pub(crate) fn schema(type_meta: &[u8]) -> Result<Schema, Error> {
     let [api_version, kind] = Records(type_meta).first_fields()?;
     let (api_version, kind) = (text_or_empty(api_version)?, text_or_empty(kind)?);
-    Schema::of(&api_version, &kind)
+    // `WatchEvent` is the one type that has no fields to hold its kind, so its envelope names none.
+    let unnamed = api_version.is_empty() && kind.is_empty();
+    if unnamed { Schema::of("v1", "WatchEvent") } else { Schema::of(&api_version, &kind) }
         .ok_or_else(|| Error::UnknownKind { api_version: api_version.into(), kind: kind.into() })
 }
