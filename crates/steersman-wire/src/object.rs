@@ -49,6 +49,9 @@ pub struct DecodeOptions<'a> {
 impl<'a> Object<'a> {
     /// Reads `T` as if from the server's JSON. Fields that `T` ignores are skipped unread.
     ///
+    /// Protobuf has no `apiVersion` or `kind` below the top level. The server's JSON has them in a
+    /// StatefulSet's `volumeClaimTemplates`, where they are constants.
+    ///
     /// # Errors
     ///
     /// If the object does not fit `T`, or a part that `T` reads would fail [`check`](Self::check).
