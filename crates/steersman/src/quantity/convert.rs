@@ -10,7 +10,8 @@ use super::Quantity;
 use crate::error::Error;
 
 /// What Kubernetes' own CRDs allow in a quantity, except for exponents with a fraction, which nothing parses.
-const PATTERN: &str = r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$";
+pub(crate) const PATTERN: &str =
+    r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$";
 
 impl TryFrom<&Unparsed> for Quantity {
     type Error = Error;
@@ -66,12 +67,12 @@ impl de::Visitor<'_> for StringOrNumber {
 }
 
 impl JsonSchema for Quantity {
-    fn inline_schema() -> bool {
-        true
-    }
-
     fn schema_name() -> Cow<'static, str> {
         "Quantity".into()
+    }
+
+    fn schema_id() -> Cow<'static, str> {
+        "steersman::Quantity".into()
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
