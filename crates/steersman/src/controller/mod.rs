@@ -1,0 +1,21 @@
+//! Controllers: what wakes them, and the loop that runs their handlers.
+
+mod builder;
+mod context;
+mod handlers;
+mod mapper;
+mod predicate;
+mod primary;
+mod report;
+mod runner;
+mod sink;
+mod watch;
+mod worker;
+
+pub use self::{
+    builder::{AnyController, Controller, Keyed, Subject},
+    context::{Action, Ctx},
+    predicate::Predicate,
+    watch::Watch,
+};
+pub(crate) use self::{runner::Runner, watch::AnyWatch, worker::Term};

@@ -1,0 +1,48 @@
+//! A framework for Kubernetes controllers.
+//!
+//! - A [`Client`] reads and writes any [`Kind`], known at compile time or not, through any [`View`].
+//! - A [`Controller`] calls an async function for each object, and again when anything that it read changes.
+//! - A [`Manager`] runs controllers on one shared cache.
+//!
+//! The repository's README has a whole operator, and `docs/` the manual.
+
+mod cache;
+mod client;
+mod clock;
+mod conditions;
+mod controller;
+mod error;
+mod manager;
+pub mod metrics;
+mod object;
+mod quantity;
+mod queue;
+mod transport;
+
+pub use client::{
+    Api, CacheGuard, Client, Deleted, Outcome, Patch, Propagation, Subresource, Validation, WatchEvent,
+};
+pub use clock::Clock;
+pub use conditions::{Conditions, Why};
+pub use controller::{Action, AnyController, Controller, Ctx, Keyed, Predicate, Subject, Watch};
+pub use error::{BoxError, Error, Reason, Result, terminal};
+pub use manager::{Manager, ManagerBuilder, Running};
+pub use object::{
+    Dynamic, Gvk, HasStatus, Index, Key, Kind, List, Listing, Metadata, Namespaces, Obj, Owner, Query,
+    Selector, Typed, View, kind,
+};
+pub use quantity::Quantity;
+pub use queue::CustomKey;
+pub use transport::load_config;
+
+/// What nearly every operator needs, with the derives for a custom resource.
+pub mod prelude {
+    pub use kube::CustomResource;
+    pub use schemars::JsonSchema;
+    pub use serde::{Deserialize, Serialize};
+
+    pub use crate::{
+        Action, Client, Conditions, Controller, Ctx, Dynamic, Key, Kind, Manager, Metadata, Obj, Predicate,
+        Query, Watch, kind,
+    };
+}

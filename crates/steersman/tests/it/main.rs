@@ -1,0 +1,5 @@
+//! Tests on a real API server, which all of them share unless they must restart it.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "helpers fail their tests this way")]
+
+mod support;
