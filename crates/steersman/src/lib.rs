@@ -17,6 +17,7 @@ pub mod metrics;
 mod object;
 mod quantity;
 mod queue;
+pub mod schema;
 mod transport;
 
 pub use client::{

@@ -2,4 +2,6 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers fail their tests this way")]
 
+mod quantity;
+mod schema;
 mod support;
