@@ -3,6 +3,7 @@
 //! - A [`Client`] reads and writes any [`Kind`], known at compile time or not, through any [`View`].
 //! - A [`Controller`] calls an async function for each object, and again when anything that it read changes.
 //! - A [`Manager`] runs controllers on one shared cache.
+//! - An [`Operator`] makes a program of them, with flags, logs, probes, metrics, a lease and signals.
 //!
 //! The repository's README has a whole operator, and `docs/` the manual.
 
@@ -15,9 +16,11 @@ mod error;
 mod manager;
 pub mod metrics;
 mod object;
+mod operator;
 mod quantity;
 mod queue;
 pub mod schema;
+mod server;
 mod transport;
 
 pub use client::{
@@ -32,8 +35,10 @@ pub use object::{
     Dynamic, Gvk, HasStatus, Index, Key, Kind, List, Listing, Metadata, Namespaces, Obj, Owner, Query,
     Selector, Typed, View, kind,
 };
+pub use operator::{Flags, Operator};
 pub use quantity::Quantity;
 pub use queue::CustomKey;
+pub use server::BindAddress;
 pub use transport::load_config;
 
 /// What nearly every operator needs, with the derives for a custom resource.
@@ -43,7 +48,7 @@ pub mod prelude {
     pub use serde::{Deserialize, Serialize};
 
     pub use crate::{
-        Action, Client, Conditions, Controller, Ctx, Dynamic, Key, Kind, Manager, Metadata, Obj, Predicate,
-        Query, Watch, kind,
+        Action, Client, Conditions, Controller, Ctx, Dynamic, Key, Kind, Manager, Metadata, Obj, Operator,
+        Predicate, Query, Watch, kind,
     };
 }

@@ -2,8 +2,9 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
-use super::{Inner, Manager};
+use super::{Inner, Manager, Part};
 use crate::{
     client::Client,
     clock::Clock,
@@ -20,6 +21,7 @@ pub struct ManagerBuilder {
     namespaces: Namespaces,
     shutdown_timeout: Duration,
     controllers: Vec<AnyController>,
+    parts: Vec<Part>,
 }
 
 impl ManagerBuilder {
@@ -30,12 +32,19 @@ impl ManagerBuilder {
             namespaces: Namespaces::all(),
             shutdown_timeout: Duration::from_secs(30),
             controllers: Vec::new(),
+            parts: Vec::new(),
         }
     }
 
     /// Adds a controller.
     pub fn controller(mut self, controller: impl Into<AnyController>) -> Self {
         self.controllers.push(controller.into());
+        self
+    }
+
+    /// Adds something that starts before the controllers and stops after them.
+    pub(crate) fn part(mut self, part: Part) -> Self {
+        self.parts.push(part);
         self
     }
 
@@ -59,7 +68,7 @@ impl ManagerBuilder {
 
     /// Starts the controllers. Fails as [`Manager::spawn`] does.
     pub async fn start(self) -> Result<Manager> {
-        let Self { name, client, namespaces, shutdown_timeout, controllers } = self;
+        let Self { name, client, namespaces, shutdown_timeout, controllers, parts } = self;
         let manager = Manager(Arc::new(Inner {
             name,
             client,
@@ -67,7 +76,11 @@ impl ManagerBuilder {
             shutdown_timeout,
             term: watch::Sender::new(None),
             controllers: Mutex::new(Some(Vec::new())),
+            parts: Mutex::default(),
+            addresses: Mutex::default(),
+            stopping: CancellationToken::new(),
         }));
+        manager.start_parts(parts).await?;
         manager.spawn_all(controllers).await?;
         manager.0.term.send_replace(Some(Term::default()));
         Ok(manager)

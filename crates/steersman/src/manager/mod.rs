@@ -1,17 +1,21 @@
 //! Starts, shares and stops controllers.
 
 mod builder;
+mod part;
 mod running;
 
 use std::{
     cmp::Reverse,
+    net::SocketAddr,
     sync::{Arc, Weak},
     time::Duration,
 };
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::part::{Host, Part, Stage};
 pub use self::{builder::ManagerBuilder, running::Running};
 use crate::{
     cache::Subscription,
@@ -48,6 +52,9 @@ struct Inner {
     term: watch::Sender<Option<Term>>,
     /// `None` once the manager is stopping.
     controllers: Mutex<Option<Vec<Running>>>,
+    parts: Mutex<Vec<part::Started>>,
+    addresses: Mutex<Vec<(&'static str, SocketAddr)>>,
+    stopping: CancellationToken,
 }
 
 impl Manager {
@@ -60,6 +67,11 @@ impl Manager {
     /// The client that the controllers share. Its reads use their cache, and wake nothing.
     pub fn client(&self) -> &Client {
         &self.0.client
+    }
+
+    /// Where one of its servers listens, if it runs: `probes`, `metrics`, `inspector` or `webhooks`.
+    pub fn address(&self, server: &str) -> Option<SocketAddr> {
+        self.0.addresses.lock().iter().find(|(name, _)| *name == server).map(|(_, address)| *address)
     }
 
     /// Starts a controller. It does not wait for its watches, whose CRDs need not exist yet.
@@ -109,8 +121,10 @@ impl Manager {
     ///
     /// Those that outlast the shutdown timeout are cancelled, and then this fails with `Timeout`.
     pub async fn stop(&self) -> Result<()> {
+        self.0.stopping.cancel();
         let controllers = self.0.controllers.lock().take().unwrap_or_default();
         let drained = futures::future::join_all(controllers.iter().map(Running::drain)).await;
+        self.stop_parts().await;
         drained.into_iter().collect()
     }
 }

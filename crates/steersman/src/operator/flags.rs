@@ -1,0 +1,116 @@
+use std::{env, ffi::OsString, path::PathBuf};
+
+use clap::{Arg, ArgAction, Command, CommandFactory, Parser};
+
+use super::logs::LogFlags;
+use crate::{
+    error::{Error, Result},
+    server::BindAddress,
+};
+
+/// The command line of an [`Operator`](super::Operator), with kubebuilder's names.
+///
+/// A program with flags of its own includes these:
+///
+/// ```no_run
+/// use clap::Parser;
+/// use steersman::{Flags, Operator};
+///
+/// #[derive(Parser)]
+/// struct Args {
+///     #[arg(long)]
+///     theme: String,
+///     #[command(flatten)]
+///     flags: Flags,
+/// }
+///
+/// # async fn example() -> steersman::Result<()> {
+/// let args = Args::parse_from(Flags::args::<Args>());
+/// Operator::new("sites").run(args.flags).await
+/// # }
+/// ```
+#[derive(Clone, Debug, Parser)]
+#[command(about = None, long_about = None, args_override_self = true)]
+#[group(skip)]
+#[non_exhaustive]
+pub struct Flags {
+    /// The kubeconfig file. Without it: $KUBECONFIG, the Pod's service account, ~/.kube/config
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context, in place of its current one
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+
+    /// The namespaces to watch, separated by commas. Without any, all of them
+    #[arg(long = "namespace", env = "WATCH_NAMESPACE", value_name = "NAMES", value_delimiter = ',')]
+    pub namespaces: Vec<String>,
+
+    /// Where to serve /healthz, /readyz and /statusz; 0 for nowhere
+    #[arg(long, value_name = "ADDRESS", default_value = ":8081")]
+    pub health_probe_bind_address: BindAddress,
+
+    /// Where to serve /metrics, such as :8443; 0 for nowhere
+    #[arg(long, value_name = "ADDRESS", default_value = "0")]
+    pub metrics_bind_address: BindAddress,
+
+    /// Offer HTTP/2 on the servers that speak TLS
+    #[arg(long, switch = (), default_value = "false")]
+    pub enable_http2: bool,
+
+    #[command(flatten)]
+    pub(super) logs: LogFlags,
+}
+
+impl Flags {
+    /// The process's arguments for the parser `P`, with Go's `-flag` rewritten to `--flag`.
+    pub fn args<P: CommandFactory>() -> Vec<OsString> {
+        with_two_dashes(&P::command(), env::args_os())
+    }
+
+    /// Reads flags from a list that does not begin with the program's name.
+    /// Fails with `Config` if one is unknown or has a wrong value.
+    pub fn from_args(args: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self> {
+        let args = [OsString::from("operator")].into_iter().chain(args.into_iter().map(Into::into));
+        Self::try_parse_from(with_two_dashes(&Self::command(), args)).map_err(|error| refused(&error))
+    }
+}
+
+pub(super) fn refused(error: &clap::Error) -> Error {
+    Error::config(error.to_string().trim_start_matches("error: ").trim_end())
+}
+
+fn with_two_dashes(command: &Command, args: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    fn has_long(command: &Command, name: &str) -> bool {
+        command.get_arguments().any(|arg| arg.get_long() == Some(name))
+            || command.get_subcommands().any(|subcommand| has_long(subcommand, name))
+    }
+    let mut ended = false;
+    let rewrite = |arg: OsString| {
+        ended |= arg == "--";
+        let name = arg.to_str().and_then(|arg| arg.strip_prefix('-')?.split('=').next());
+        if !ended && name.is_some_and(|name| name == "help" || has_long(command, name)) {
+            [OsString::from("-"), arg].into_iter().collect()
+        } else {
+            arg
+        }
+    };
+    args.map(rewrite).collect()
+}
+
+/// Lets `#[arg(switch = ())]` make a boolean flag as Go has them: `--flag`, `--flag=true` or `--flag=false`.
+pub(crate) trait Switch {
+    fn switch(self, _: ()) -> Self;
+}
+
+impl Switch for Arg {
+    fn switch(self, (): ()) -> Self {
+        self.action(ArgAction::Set)
+            .value_parser(clap::builder::BoolishValueParser::new())
+            .value_name("BOOL")
+            .hide_possible_values(true)
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true")
+    }
+}

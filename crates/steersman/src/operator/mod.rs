@@ -1,0 +1,102 @@
+//! A whole program from declarations: flags, logs, servers and signals around a manager.
+
+mod flags;
+mod logs;
+mod run;
+mod signals;
+
+use kube::{CustomResourceExt, Resource};
+use schemars::JsonSchema;
+
+pub use self::flags::Flags;
+use crate::{
+    client::Client,
+    controller::AnyController,
+    error::Result,
+    manager::{Manager, ManagerBuilder},
+    object::Namespaces,
+    schema::Crd,
+};
+
+/// Everything that an operator is made of. It is plain data: nothing connects until it runs.
+///
+/// ```no_run
+/// # use k8s_openapi::api::core::v1::Pod;
+/// # use steersman::prelude::*;
+/// # async fn reconcile(_: Obj<Pod>, _: Ctx) -> steersman::Result<Action> { Ok(Action::Done) }
+/// #[tokio::main]
+/// async fn main() -> steersman::Result<()> {
+///     Operator::new("shop").controller(Controller::new("pods", kind::<Pod>(), reconcile)).main().await
+/// }
+/// ```
+#[must_use = "an operator does nothing until `main`, `run` or `start`"]
+pub struct Operator {
+    name: String,
+    crds: Vec<Crd>,
+    controllers: Vec<AnyController>,
+    namespaces: Namespaces,
+    predecessors: Vec<String>,
+}
+
+impl Operator {
+    /// The name is the first half of each controller's field manager and the default name of the
+    /// Lease, so keep it once the operator has run.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            crds: Vec::new(),
+            controllers: Vec::new(),
+            namespaces: Namespaces::all(),
+            predecessors: Vec::new(),
+        }
+    }
+
+    /// Declares a custom resource that this operator defines. Running does not install it.
+    pub fn crd<K: CustomResourceExt + Resource<Scope: 'static> + JsonSchema>(self) -> Self {
+        self.defines(Crd::of::<K>())
+    }
+
+    /// Like [`crd`](Self::crd), for a definition with several versions or other settings.
+    pub fn defines(mut self, crd: Crd) -> Self {
+        self.crds.push(crd);
+        self
+    }
+
+    /// The custom resources that it has declared.
+    pub fn crds(&self) -> &[Crd] {
+        &self.crds
+    }
+
+    /// Adds a controller.
+    pub fn controller(mut self, controller: impl Into<AnyController>) -> Self {
+        self.controllers.push(controller.into());
+        self
+    }
+
+    /// The namespaces to watch, unless `--namespace` names some. The default is all.
+    pub fn namespaces(mut self, namespaces: Namespaces) -> Self {
+        self.namespaces = namespaces;
+        self
+    }
+
+    /// The field managers whose fields its applies take over. See [`Client::succeeding`].
+    pub fn succeeding(mut self, managers: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.predecessors.extend(managers.into_iter().map(Into::into));
+        self
+    }
+
+    /// Starts it on a client, with no flags, logs, signals, ports or Lease. This is for tests and
+    /// for programs that do those themselves. Fails as [`ManagerBuilder::start`] does.
+    pub async fn start(self, client: Client) -> Result<Manager> {
+        self.manager(client).start().await
+    }
+
+    /// What [`start`](Self::start) would start, so that a test can first set its clock or namespaces.
+    pub fn manager(self, mut client: Client) -> ManagerBuilder {
+        if !self.predecessors.is_empty() {
+            client = client.succeeding(self.predecessors);
+        }
+        let builder = Manager::builder(&self.name, client).namespaces(self.namespaces);
+        self.controllers.into_iter().fold(builder, ManagerBuilder::controller)
+    }
+}

@@ -1,0 +1,67 @@
+use clap::Parser;
+
+use super::{Flags, Operator, flags::refused, signals::Signals};
+use crate::{
+    client::Client,
+    error::{Error, Reason, Result},
+    manager::ManagerBuilder,
+    object::{Filter, Namespaces},
+    transport::load_config,
+};
+
+impl Operator {
+    /// Reads the [`Flags`] from the command line and [runs](Self::run). For `--help` it prints and returns.
+    pub async fn main(self) -> Result<()> {
+        match Flags::try_parse_from(Flags::args::<Flags>()) {
+            Ok(flags) => self.run(flags).await,
+            Err(error) if error.use_stderr() => Err(refused(&error)),
+            Err(help) => {
+                // A reader that has gone, as with `| head`, is no failure.
+                let _ = help.print();
+                Ok(())
+            }
+        }
+    }
+
+    /// Sets up logs, connects, and runs until SIGINT or SIGTERM. Then it lets running work finish.
+    ///
+    /// Fails if the kubeconfig, a flag, a port or a controller's set-up is unusable, if the work
+    /// outlasts the shutdown timeout, or if a second signal comes. An unreachable server and a
+    /// missing permission are logged and retried.
+    pub async fn run(self, flags: Flags) -> Result<()> {
+        flags.logs.install()?;
+        let mut signals =
+            Signals::catch().map_err(|error| Error::config(format!("cannot catch signals: {error}")))?;
+        let start = async {
+            let config = load_config(flags.kubeconfig.as_deref(), flags.context.as_deref()).await?;
+            tracing::info!(operator = self.name, server = config.cluster_url.host(), "starting");
+            self.configure(Client::new(config)?, &flags)?.start().await
+        };
+        let manager = tokio::select! {
+            started = Box::pin(start) => started?,
+            _ = signals.next() => return Ok(()),
+        };
+        let signal = signals.next().await;
+        tracing::info!(signal, "stopping");
+        tokio::select! {
+            stopped = manager.stop() => stopped.inspect(|()| tracing::info!("stopped")),
+            signal = signals.next() => {
+                Err(Error::new(Reason::Timeout, format!("{signal} came while stopping, so work was cut short")))
+            }
+        }
+    }
+
+    /// [`manager`](Self::manager) with the namespaces, servers and Lease that the flags ask for, but
+    /// without their kubeconfig and logs, and without signals. Fails if a flag is unusable.
+    pub fn configure(mut self, client: Client, flags: &Flags) -> Result<ManagerBuilder> {
+        let names: Vec<_> = flags.namespaces.iter().map(|name| name.trim()).filter(|n| !n.is_empty()).collect();
+        let invalid = |name: &&&str| !Filter::in_namespace(Some(name.to_string())).has_valid_namespace();
+        if let Some(name) = names.iter().find(invalid) {
+            return Err(Error::config(format!("--namespace: {name:?} is not the name of a namespace")));
+        }
+        if !names.is_empty() {
+            self.namespaces = Namespaces::named(names);
+        }
+        Ok(self.manager(client))
+    }
+}
