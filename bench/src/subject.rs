@@ -61,10 +61,7 @@ pub async fn build(filters: &[String], target: &Path, folder: &Path) -> Result<V
             _ if variants.is_empty() => continue,
             "go" => build_go("peers/go", folder).await?,
             "kube" => build_rust("peers/kube", "steersman-bench-kube", target).await?,
-            _ if Path::new(SOURCES).join("subject").exists() => {
-                build_rust("subject", "steersman-subject", target).await?
-            }
-            _ => continue,
+            _ => build_rust("subject", "steersman-subject", target).await?,
         };
         let subject = |&&(name, aims, settings)| Subject { name, aims, program: program.clone(), settings };
         subjects.extend(variants.iter().map(subject));
