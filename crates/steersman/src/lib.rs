@@ -13,6 +13,7 @@ mod clock;
 mod conditions;
 mod controller;
 mod error;
+mod leader;
 mod manager;
 pub mod metrics;
 mod object;
@@ -30,7 +31,8 @@ pub use clock::Clock;
 pub use conditions::{Conditions, Why};
 pub use controller::{Action, AnyController, Controller, Ctx, Keyed, Predicate, Subject, Watch};
 pub use error::{BoxError, Error, Reason, Result, terminal};
-pub use manager::{Manager, ManagerBuilder, Running};
+pub use leader::LeaderElection;
+pub use manager::{Manager, ManagerBuilder, Running, Task, TaskCtx};
 pub use object::{
     Dynamic, Gvk, HasStatus, Index, Key, Kind, List, Listing, Metadata, Namespaces, Obj, Owner, Query,
     Selector, Typed, View, kind,

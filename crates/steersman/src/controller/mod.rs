@@ -18,4 +18,8 @@ pub use self::{
     predicate::Predicate,
     watch::Watch,
 };
-pub(crate) use self::{runner::Runner, watch::AnyWatch, worker::Term};
+pub(crate) use self::{
+    runner::Runner,
+    watch::AnyWatch,
+    worker::{CANCEL_GRACE, Term},
+};

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// How long a cancelled reconcile has to stop its outside work.
-const CANCEL_GRACE: Duration = Duration::from_secs(1);
+pub(crate) const CANCEL_GRACE: Duration = Duration::from_secs(1);
 
 /// A stretch of time during which a controller may work.
 #[derive(Clone, Default)]

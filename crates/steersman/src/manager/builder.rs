@@ -4,12 +4,13 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Inner, Manager, Part};
+use super::{Check, Checks, Inner, Leadership, Manager, Part, Stage, Task, Terms};
 use crate::{
     client::Client,
     clock::Clock,
-    controller::{AnyController, Term},
+    controller::AnyController,
     error::Result,
+    leader::{Elector, LeaderElection},
     object::Namespaces,
 };
 
@@ -22,6 +23,9 @@ pub struct ManagerBuilder {
     shutdown_timeout: Duration,
     controllers: Vec<AnyController>,
     parts: Vec<Part>,
+    tasks: Vec<Task>,
+    pub(crate) checks: Vec<Check>,
+    election: Option<LeaderElection>,
 }
 
 impl ManagerBuilder {
@@ -33,12 +37,28 @@ impl ManagerBuilder {
             shutdown_timeout: Duration::from_secs(30),
             controllers: Vec::new(),
             parts: Vec::new(),
+            tasks: Vec::new(),
+            checks: Vec::new(),
+            election: None,
         }
     }
 
     /// Adds a controller.
     pub fn controller(mut self, controller: impl Into<AnyController>) -> Self {
         self.controllers.push(controller.into());
+        self
+    }
+
+    /// Adds a task.
+    pub fn task(mut self, task: Task) -> Self {
+        self.tasks.push(task);
+        self
+    }
+
+    /// Lets controllers and leader tasks work, and write, only while this replica holds a Lease.
+    /// A standby keeps its watches open. By default there is no election.
+    pub fn leader_election(mut self, election: LeaderElection) -> Self {
+        self.election = Some(election);
         self
     }
 
@@ -60,29 +80,50 @@ impl ManagerBuilder {
         self
     }
 
-    /// How long stopping waits for running reconciles. The default is 30 s.
+    /// How long stopping waits for running reconciles and tasks. The default is 30 s.
     pub fn shutdown_timeout(mut self, limit: Duration) -> Self {
         self.shutdown_timeout = limit;
         self
     }
 
-    /// Starts the controllers. Fails as [`Manager::spawn`] does.
+    /// Starts servers, webhooks, watches, tasks and the campaign, in that order, and waits for no list.
+    ///
+    /// Fails as [`Manager::spawn`] does, or if a port or a setting of the election is unusable.
     pub async fn start(self) -> Result<Manager> {
-        let Self { name, client, namespaces, shutdown_timeout, controllers, parts } = self;
+        let Self { name, client, namespaces, shutdown_timeout, controllers, parts, tasks, checks, election } =
+            self;
+        let elector = election.map(|election| Elector::new(election, &client.transport)).transpose()?;
+        let mut fenced = client.clone();
+        // A client that is already fenced, such as a leader task's, stays so.
+        fenced.transport.fence =
+            elector.as_ref().map(|elector| elector.fence.clone()).or(fenced.transport.fence);
         let manager = Manager(Arc::new(Inner {
             name,
             client,
             namespaces,
             shutdown_timeout,
-            term: watch::Sender::new(None),
-            controllers: Mutex::new(Some(Vec::new())),
+            fenced,
+            leading: Terms::new(),
+            living: Terms::new(),
+            leadership: elector.as_ref().map(Leadership::new),
+            controllers: Mutex::default(),
+            tasks: Mutex::default(),
+            checks: Checks::new(checks, parts.iter().any(|part| part.stage == Stage::Webhooks))?,
+            serving: false.into(),
+            failure: watch::Sender::new(None),
+            stopped: Default::default(),
             parts: Mutex::default(),
             addresses: Mutex::default(),
             stopping: CancellationToken::new(),
         }));
         manager.start_parts(parts).await?;
         manager.spawn_all(controllers).await?;
-        manager.0.term.send_replace(Some(Term::default()));
+        tasks.into_iter().try_for_each(|task| manager.spawn_task(task))?;
+        manager.0.living.open();
+        match elector.zip(manager.0.leadership.as_ref()) {
+            Some((elector, leadership)) => leadership.start(elector, &manager),
+            None => manager.0.leading.open(),
+        }
         Ok(manager)
     }
 }

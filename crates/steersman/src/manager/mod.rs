@@ -1,26 +1,40 @@
 //! Starts, shares and stops controllers.
 
 mod builder;
+mod checks;
+mod leadership;
 mod part;
 mod running;
+mod status;
+mod task;
+mod work;
 
 use std::{
     cmp::Reverse,
     net::SocketAddr,
-    sync::{Arc, Weak},
+    sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
+use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::part::{Host, Part, Stage};
-pub use self::{builder::ManagerBuilder, running::Running};
+pub use self::{
+    builder::ManagerBuilder,
+    running::Running,
+    task::{Task, TaskCtx},
+};
+use self::{checks::Checks, leadership::Leadership, work::Terms};
+pub(crate) use self::{
+    checks::{Check, Probe},
+    part::{Host, Part, Stage},
+};
 use crate::{
     cache::Subscription,
     client::Client,
-    controller::{AnyController, Runner, Term},
+    controller::{AnyController, Runner},
     error::{Error, Result},
     object::{Detail, Namespaces},
 };
@@ -46,12 +60,22 @@ pub struct Manager(Arc<Inner>);
 struct Inner {
     name: String,
     client: Client,
+    /// The same, but it writes only while this replica leads.
+    fenced: Client,
     namespaces: Namespaces,
     shutdown_timeout: Duration,
-    /// `None` while no controller may work.
-    term: watch::Sender<Option<Term>>,
-    /// `None` once the manager is stopping.
-    controllers: Mutex<Option<Vec<Running>>>,
+    /// The terms of controllers and leader tasks. Without an election there is just one.
+    leading: Terms,
+    /// The one term of the tasks that run on every replica, which opens once the manager has started.
+    living: Terms,
+    leadership: Option<Leadership>,
+    controllers: Mutex<Vec<Running>>,
+    tasks: Mutex<Vec<task::Started>>,
+    checks: Checks,
+    /// Every part has started.
+    serving: AtomicBool,
+    failure: watch::Sender<Option<Error>>,
+    stopped: tokio::sync::OnceCell<Result<()>>,
     parts: Mutex<Vec<part::Started>>,
     addresses: Mutex<Vec<(&'static str, SocketAddr)>>,
     stopping: CancellationToken,
@@ -65,6 +89,7 @@ impl Manager {
     }
 
     /// The client that the controllers share. Its reads use their cache, and wake nothing.
+    /// Unlike theirs, it can write on a standby.
     pub fn client(&self) -> &Client {
         &self.0.client
     }
@@ -82,7 +107,7 @@ impl Manager {
     }
 
     async fn spawn_all(&self, controllers: Vec<AnyController>) -> Result<Vec<Running>> {
-        let Inner { name, client, namespaces, .. } = &*self.0;
+        let Inner { name, fenced: client, namespaces, .. } = &*self.0;
         // The widest watches are opened first, so that the others can share them.
         let mut specs: Vec<_> = controllers.iter().flat_map(AnyController::watched).collect();
         specs.sort_by_key(|spec| (spec.options().filter.len(), Reverse(*spec.detail() == Detail::Full)));
@@ -94,7 +119,7 @@ impl Manager {
             let client = client.field_manager(&format!("{name}/{}", controller.name));
             let runner = Runner::start(controller, client, namespaces.clone()).await?;
             let mut all = self.0.controllers.lock();
-            let all = all.as_mut().ok_or_else(|| Error::usage("the manager is stopping"))?;
+            self.0.refuse_if_stopping()?;
             if all.iter().any(|other| other.name() == &*runner.name) {
                 return Err(Error::usage(format!("a controller named {:?} is running already", runner.name)));
             }
@@ -107,36 +132,76 @@ impl Manager {
 
     /// The running controllers.
     pub fn controllers(&self) -> Vec<Running> {
-        self.0.controllers.lock().clone().unwrap_or_default()
+        self.0.controllers.lock().clone()
     }
 
     /// Waits until every controller's watches have listed, or failed to.
-    pub async fn synced(&self) {
-        for controller in self.controllers() {
-            controller.synced().await;
+    pub fn synced(&self) -> impl Future<Output = ()> + Send + use<> {
+        let controllers = self.controllers();
+        async move {
+            for controller in controllers {
+                controller.synced().await;
+            }
         }
     }
 
-    /// Starts no more reconciles, and waits for the running ones.
+    /// Whether its controllers may work now. Without an election they may, from start to stop.
+    pub fn is_leader(&self) -> bool {
+        self.0.leading.is_open() && self.0.fenced.transport.fence.iter().all(|fence| fence.check().is_ok())
+    }
+
+    /// Waits until a [`Task`] fails with a [terminal](crate::terminal) error. The caller should then stop the manager.
+    pub async fn failed(&self) -> Error {
+        let mut failure = self.0.failure.subscribe();
+        loop {
+            if let Some(error) = failure.borrow_and_update().clone() {
+                return error;
+            }
+            let _ = failure.changed().await;
+        }
+    }
+
+    /// Drops readiness, starts no more reconciles, and waits for the running ones and the tasks while
+    /// it keeps renewing the Lease. Then it releases the Lease, and stops webhooks, servers and watches.
     ///
-    /// Those that outlast the shutdown timeout are cancelled, and then this fails with `Timeout`.
+    /// Work that outlasts the shutdown timeout is cancelled, and then this fails with `Timeout`.
     pub async fn stop(&self) -> Result<()> {
+        self.0.stopped.get_or_init(|| Box::pin(self.wind_down())).await.clone()
+    }
+
+    async fn wind_down(&self) -> Result<()> {
         self.0.stopping.cancel();
-        let controllers = self.0.controllers.lock().take().unwrap_or_default();
-        let drained = futures::future::join_all(controllers.iter().map(Running::drain)).await;
+        let (controllers, tasks) = (self.controllers(), self.0.tasks.lock().clone());
+        let halt_tasks = |leaders: bool| {
+            let chosen = tasks.iter().filter(move |task| task.supervisor.needs_leadership == leaders);
+            join_all(chosen.map(|task| task.halt(self.0.shutdown_timeout)))
+        };
+        // The successor waits for nothing but the work that it must not overlap.
+        let hand_over = async {
+            let halted = tokio::join!(join_all(controllers.iter().map(Running::halt)), halt_tasks(true));
+            self.0.leading.end().await;
+            if let Some(leadership) = &self.0.leadership {
+                leadership.resign().await;
+            }
+            halted.0.into_iter().chain(halted.1)
+        };
+        let (leaders, others) = tokio::join!(hand_over, halt_tasks(false));
         self.stop_parts().await;
-        drained.into_iter().collect()
+        self.0.controllers.lock().drain(..).for_each(|controller| controller.runner.close());
+        leaders.chain(others).collect()
+    }
+}
+
+impl Inner {
+    /// To be called under the lock of the list that is about to grow.
+    fn refuse_if_stopping(&self) -> Result<()> {
+        if self.stopping.is_cancelled() { Err(Error::usage("the manager is stopping")) } else { Ok(()) }
     }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        self.controllers.lock().iter().flatten().for_each(Running::abort);
-    }
-}
-
-fn forget(manager: &Weak<Inner>, running: &Running) {
-    if let Some(manager) = manager.upgrade() {
-        manager.controllers.lock().iter_mut().for_each(|all| all.retain(|other| !other.is(running)));
+        self.controllers.lock().iter().for_each(Running::abort);
+        self.tasks.lock().iter().for_each(|task| task.work.abort());
     }
 }

@@ -1,7 +1,7 @@
 //! The things that run beside the controllers: servers, webhooks and the event recorder.
 
 use std::{
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -33,7 +33,7 @@ type Run = BoxFuture<'static, ()>;
 
 /// Something that starts and stops with a manager.
 pub(crate) struct Part {
-    stage: Stage,
+    pub(super) stage: Stage,
     start: Box<dyn FnOnce(Host) -> BoxFuture<'static, Result<Run>> + Send>,
 }
 
@@ -96,6 +96,7 @@ impl Manager {
             let task = AbortOnDropHandle::new(tokio::spawn(start(host).await?));
             self.0.parts.lock().push(Started { stage, stop, task });
         }
+        self.0.serving.store(true, Relaxed);
         Ok(())
     }
 

@@ -3,12 +3,11 @@ use std::{
     time::Duration,
 };
 
-use tokio::{sync::watch, task::AbortHandle, time::timeout};
-use tokio_util::sync::CancellationToken;
+use futures::FutureExt;
 
-use super::Inner;
+use super::{Inner, work::Work};
 use crate::{
-    controller::{Runner, Term, Watch},
+    controller::{Runner, Watch},
     error::{Error, Reason, Result},
     object::Kind,
 };
@@ -19,23 +18,18 @@ pub struct Running {
     pub(crate) runner: Arc<Runner>,
     manager: Weak<Inner>,
     shutdown_timeout: Duration,
-    /// Ends this controller's work alone.
-    own: Term,
-    finished: CancellationToken,
-    task: AbortHandle,
+    work: Work,
 }
 
 impl Running {
     pub(super) fn start(runner: Arc<Runner>, manager: &Arc<Inner>) -> Self {
-        let (own, finished) = (Term::default(), CancellationToken::new());
-        let serving = serve(runner.clone(), manager.term.subscribe(), own.clone());
-        let done = finished.clone().drop_guard();
-        let task = tokio::spawn(async move {
-            serving.await;
-            drop(done);
-        });
-        let (shutdown_timeout, task) = (manager.shutdown_timeout, task.abort_handle());
-        Self { runner, manager: Arc::downgrade(manager), shutdown_timeout, own, finished, task }
+        let own = runner.clone();
+        let shift = move |term| {
+            let runner = own.clone();
+            async move { runner.work(&term).await }.boxed()
+        };
+        let work = Work::start(&manager.leading, Arc::new(shift));
+        Self { runner, manager: Arc::downgrade(manager), shutdown_timeout: manager.shutdown_timeout, work }
     }
 
     /// The controller's name.
@@ -66,53 +60,24 @@ impl Running {
     /// Stops the controller as [`Manager::stop`](super::Manager::stop) would, and frees its name.
     /// The watches that only it used close.
     pub async fn stop(&self) {
-        if let Err(error) = self.drain().await {
+        if let Err(error) = self.halt().await {
             tracing::warn!(%error, "stopped a controller");
         }
-        super::forget(&self.manager, self);
+        self.runner.close();
+        if let Some(manager) = self.manager.upgrade() {
+            manager.controllers.lock().retain(|other| !Arc::ptr_eq(&other.runner, &self.runner));
+        }
     }
 
-    pub(super) async fn drain(&self) -> Result<()> {
-        self.own.draining.cancel();
-        let drained = timeout(self.shutdown_timeout, self.finished.cancelled()).await;
-        self.own.cancelled.cancel();
-        self.finished.cancelled().await;
-        self.runner.close();
-        drained.map_err(|_| {
-            let (name, limit) = (self.name(), self.shutdown_timeout);
-            Error::new(
-                Reason::Timeout,
-                format!("controller {name} was still reconciling after {limit:?}, and was cancelled"),
-            )
-        })
+    /// Stops its workers, and leaves its watches open.
+    pub(super) async fn halt(&self) -> Result<()> {
+        let (name, limit) = (self.name(), self.shutdown_timeout);
+        let late = || format!("controller {name} was still reconciling after {limit:?}, and was cancelled");
+        self.work.halt(limit).await.then_some(()).ok_or_else(|| Error::new(Reason::Timeout, late()))
     }
 
     pub(super) fn abort(&self) {
-        self.task.abort();
+        self.work.abort();
         self.runner.close();
-    }
-
-    pub(super) fn is(&self, other: &Running) -> bool {
-        Arc::ptr_eq(&self.runner, &other.runner)
-    }
-}
-
-/// Works through each of the manager's terms, until the controller's own ends.
-async fn serve(runner: Arc<Runner>, mut terms: watch::Receiver<Option<Term>>, own: Term) {
-    loop {
-        let open = |term: &Option<Term>| term.as_ref().is_some_and(|term| !term.is_ending());
-        let next = async { terms.wait_for(open).await.ok().and_then(|term| term.clone()) };
-        let Some(Some(managers)) = own.draining.run_until_cancelled(next).await else { return };
-        let term = Term { draining: own.draining.child_token(), cancelled: own.cancelled.child_token() };
-        let relay = async |from: &CancellationToken, to: &CancellationToken| {
-            from.cancelled().await;
-            to.cancel();
-            std::future::pending().await
-        };
-        tokio::select! {
-            () = runner.work(&term) => {}
-            () = relay(&managers.draining, &term.draining) => {}
-            () = relay(&managers.cancelled, &term.cancelled) => {}
-        }
     }
 }

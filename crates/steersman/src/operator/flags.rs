@@ -1,8 +1,8 @@
-use std::{env, ffi::OsString, path::PathBuf};
+use std::{env, ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{Arg, ArgAction, Command, CommandFactory, Parser};
 
-use super::logs::LogFlags;
+use super::{election::ElectionFlags, logs::LogFlags};
 use crate::{
     error::{Error, Result},
     server::BindAddress,
@@ -54,9 +54,36 @@ pub struct Flags {
     #[arg(long, value_name = "ADDRESS", default_value = "0")]
     pub metrics_bind_address: BindAddress,
 
+    /// Serve metrics over TLS, and only to callers whom RBAC lets get /metrics
+    #[arg(long, switch = (), default_value = "true")]
+    pub metrics_secure: bool,
+
+    /// The folder with the metrics server's certificate. Without one, it signs its own
+    #[arg(long, value_name = "FOLDER")]
+    pub metrics_cert_path: Option<String>,
+
+    /// The certificate's file in that folder
+    #[arg(long, value_name = "NAME", default_value = "tls.crt")]
+    pub metrics_cert_name: String,
+
+    /// The key's file in that folder
+    #[arg(long, value_name = "NAME", default_value = "tls.key")]
+    pub metrics_cert_key: String,
+
+    /// Also keep histograms of the times and sizes of requests to the API server
+    #[arg(long, switch = (), default_value = "false")]
+    pub metrics_request_histograms: bool,
+
+    /// How long stopping waits for running work [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub graceful_shutdown_timeout: Option<Duration>,
+
     /// Offer HTTP/2 on the servers that speak TLS
     #[arg(long, switch = (), default_value = "false")]
     pub enable_http2: bool,
+
+    #[command(flatten)]
+    pub(super) election: ElectionFlags,
 
     #[command(flatten)]
     pub(super) logs: LogFlags,
@@ -78,6 +105,11 @@ impl Flags {
 
 pub(super) fn refused(error: &clap::Error) -> Error {
     Error::config(error.to_string().trim_start_matches("error: ").trim_end())
+}
+
+pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
+    let signed = if text == "0" { Ok(jiff::SignedDuration::ZERO) } else { text.parse() };
+    signed.ok().and_then(|signed| signed.try_into().ok()).ok_or("use a time such as 500ms, 15s or 1m30s")
 }
 
 fn with_two_dashes(command: &Command, args: impl Iterator<Item = OsString>) -> Vec<OsString> {

@@ -16,7 +16,9 @@ use tracing::{
     level_filters::LevelFilter,
     span,
 };
-use tracing_subscriber::{Layer, filter::Targets, layer::Context, prelude::*, registry::LookupSpan};
+use tracing_subscriber::{
+    Layer, Registry, filter::Targets, layer::Context, prelude::*, registry::LookupSpan,
+};
 
 use super::flags::Switch;
 use crate::error::{Error, Result, describe};
@@ -79,7 +81,7 @@ fn level(text: &str) -> Result<LevelFilter, &'static str> {
 
 impl LogFlags {
     /// Does nothing if the program has installed a subscriber of its own.
-    pub fn install(&self) -> Result<()> {
+    pub fn install(&self, export: impl Layer<Registry> + Send + Sync) -> Result<()> {
         if tracing::dispatcher::has_been_set() {
             return Ok(());
         }
@@ -88,14 +90,15 @@ impl LogFlags {
         let json = self.zap_encoder.map_or(!terminal && !self.zap_devel, |encoder| encoder == Encoder::Json);
         let color = terminal && env::var_os("NO_COLOR").is_none();
         let lines = Lines { json, color, time: self.zap_time_encoding };
-        let _ = tracing_subscriber::registry().with(filter).with(lines).try_init();
+        let _ = tracing_subscriber::registry().with(export).with(filter).with(lines).try_init();
         Ok(())
     }
 
     fn filter(&self, rust_log: &str) -> Result<Targets> {
         let directives: Vec<_> = rust_log.split(',').map(str::trim).filter(|text| !text.is_empty()).collect();
         let named = if directives.is_empty() { Ok(Targets::new()) } else { directives.join(",").parse() };
-        let named = named.map_err(|error| Error::config(format!("cannot use RUST_LOG={rust_log}: {error}")))?;
+        let named =
+            named.map_err(|error| Error::config(format!("cannot use RUST_LOG={rust_log}: {error}")))?;
         let usual = if self.zap_devel { LevelFilter::DEBUG } else { LevelFilter::INFO };
         let default = self.zap_log_level.or(named.default_level()).unwrap_or(usual);
         let quiet = PLUMBING.map(|target| (target, default.min(LevelFilter::INFO)));

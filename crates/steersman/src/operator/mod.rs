@@ -1,8 +1,14 @@
 //! A whole program from declarations: flags, logs, servers and signals around a manager.
 
+mod election;
 mod flags;
+mod guard;
 mod logs;
+#[cfg(feature = "otlp")]
+mod otlp;
+mod probes;
 mod run;
+mod scrape;
 mod signals;
 
 use kube::{CustomResourceExt, Resource};
@@ -12,8 +18,9 @@ pub use self::flags::Flags;
 use crate::{
     client::Client,
     controller::AnyController,
-    error::Result,
-    manager::{Manager, ManagerBuilder},
+    error::{BoxError, Result},
+    leader::LeaderElection,
+    manager::{Check, Manager, ManagerBuilder, Probe, Task},
     object::Namespaces,
     schema::Crd,
 };
@@ -36,6 +43,9 @@ pub struct Operator {
     controllers: Vec<AnyController>,
     namespaces: Namespaces,
     predecessors: Vec<String>,
+    tasks: Vec<Task>,
+    checks: Vec<Check>,
+    election: LeaderElection,
 }
 
 impl Operator {
@@ -48,6 +58,9 @@ impl Operator {
             controllers: Vec::new(),
             namespaces: Namespaces::all(),
             predecessors: Vec::new(),
+            tasks: Vec::new(),
+            checks: Vec::new(),
+            election: LeaderElection::new(name),
         }
     }
 
@@ -70,6 +83,39 @@ impl Operator {
     /// Adds a controller.
     pub fn controller(mut self, controller: impl Into<AnyController>) -> Self {
         self.controllers.push(controller.into());
+        self
+    }
+
+    /// Adds a task.
+    pub fn task(mut self, task: Task) -> Self {
+        self.tasks.push(task);
+        self
+    }
+
+    /// Adds a check to `/healthz`. It should fail only when a restart would help, and has 5 s to answer.
+    pub fn health_check<F, E>(mut self, name: &str, check: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        self.checks.push(Check::new(Probe::Liveness, name, check));
+        self
+    }
+
+    /// Adds a check to `/readyz`. It has 5 s to answer.
+    pub fn ready_check<F, E>(mut self, name: &str, check: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        self.checks.push(Check::new(Probe::Readiness, name, check));
+        self
+    }
+
+    /// The Lease and its timing, for when `--leader-elect` is on; other flags override them.
+    /// An operator that replaces a Go one gives that one's `LeaderElectionID` here.
+    pub fn lease(mut self, election: LeaderElection) -> Self {
+        self.election = election;
         self
     }
 
@@ -96,7 +142,9 @@ impl Operator {
         if !self.predecessors.is_empty() {
             client = client.succeeding(self.predecessors);
         }
-        let builder = Manager::builder(&self.name, client).namespaces(self.namespaces);
+        let mut builder = Manager::builder(&self.name, client).namespaces(self.namespaces);
+        builder.checks = self.checks;
+        builder = self.tasks.into_iter().fold(builder, ManagerBuilder::task);
         self.controllers.into_iter().fold(builder, ManagerBuilder::controller)
     }
 }

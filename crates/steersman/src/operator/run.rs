@@ -1,10 +1,11 @@
 use clap::Parser;
 
-use super::{Flags, Operator, flags::refused, signals::Signals};
+use super::{Flags, Operator, flags::refused, probes, scrape, signals::Signals};
 use crate::{
     client::Client,
     error::{Error, Reason, Result},
     manager::ManagerBuilder,
+    metrics,
     object::{Filter, Namespaces},
     transport::load_config,
 };
@@ -25,11 +26,24 @@ impl Operator {
 
     /// Sets up logs, connects, and runs until SIGINT or SIGTERM. Then it lets running work finish.
     ///
-    /// Fails if the kubeconfig, a flag, a port or a controller's set-up is unusable, if the work
-    /// outlasts the shutdown timeout, or if a second signal comes. An unreachable server and a
+    /// Fails if the kubeconfig, a flag, a port or a controller's set-up is unusable, if a task fails for
+    /// good, if the work outlasts the shutdown timeout, or if a second signal comes.
+    /// An unreachable server and a
     /// missing permission are logged and retried.
     pub async fn run(self, flags: Flags) -> Result<()> {
-        flags.logs.install()?;
+        #[cfg(feature = "otlp")]
+        let exporter = super::otlp::Exporter::from_env(&self.name)?;
+        #[cfg(feature = "otlp")]
+        flags.logs.install(exporter.layer())?;
+        #[cfg(not(feature = "otlp"))]
+        flags.logs.install(tracing_subscriber::layer::Identity::new())?;
+        let ended = self.run_until_signalled(flags).await;
+        #[cfg(feature = "otlp")]
+        exporter.close().await;
+        ended
+    }
+
+    async fn run_until_signalled(self, flags: Flags) -> Result<()> {
         let mut signals =
             Signals::catch().map_err(|error| Error::config(format!("cannot catch signals: {error}")))?;
         let start = async {
@@ -41,10 +55,13 @@ impl Operator {
             started = Box::pin(start) => started?,
             _ = signals.next() => return Ok(()),
         };
-        let signal = signals.next().await;
-        tracing::info!(signal, "stopping");
+        let (cause, outcome) = tokio::select! {
+            signal = signals.next() => (signal, Ok(())),
+            error = manager.failed() => ("a task failed", Err(error)),
+        };
+        tracing::info!(cause, "stopping");
         tokio::select! {
-            stopped = manager.stop() => stopped.inspect(|()| tracing::info!("stopped")),
+            stopped = manager.stop() => outcome.and(stopped).inspect(|()| tracing::info!("stopped")),
             signal = signals.next() => {
                 Err(Error::new(Reason::Timeout, format!("{signal} came while stopping, so work was cut short")))
             }
@@ -54,7 +71,8 @@ impl Operator {
     /// [`manager`](Self::manager) with the namespaces, servers and Lease that the flags ask for, but
     /// without their kubeconfig and logs, and without signals. Fails if a flag is unusable.
     pub fn configure(mut self, client: Client, flags: &Flags) -> Result<ManagerBuilder> {
-        let names: Vec<_> = flags.namespaces.iter().map(|name| name.trim()).filter(|n| !n.is_empty()).collect();
+        let names: Vec<_> =
+            flags.namespaces.iter().map(|name| name.trim()).filter(|n| !n.is_empty()).collect();
         let invalid = |name: &&&str| !Filter::in_namespace(Some(name.to_string())).has_valid_namespace();
         if let Some(name) = names.iter().find(invalid) {
             return Err(Error::config(format!("--namespace: {name:?} is not the name of a namespace")));
@@ -62,6 +80,15 @@ impl Operator {
         if !names.is_empty() {
             self.namespaces = Namespaces::named(names);
         }
-        Ok(self.manager(client))
+        if flags.metrics_request_histograms {
+            metrics::enable_request_histograms();
+        }
+        let election = flags.election.apply(self.election.clone());
+        let mut builder = self.manager(client);
+        builder = election.into_iter().fold(builder, ManagerBuilder::leader_election);
+        builder = flags.graceful_shutdown_timeout.into_iter().fold(builder, ManagerBuilder::shutdown_timeout);
+        Ok(builder
+            .part(probes::part(flags.health_probe_bind_address.clone()))
+            .part(scrape::part(flags.clone())))
     }
 }

@@ -55,7 +55,9 @@ impl FromStr for BindAddress {
         let parts = text.rsplit_once(':').filter(|(host, _)| is_host(host));
         match parts.map(|(host, port)| (host, port.parse())) {
             Some((host, Ok(port))) => Ok(Self(Some((host.to_owned(), port)))),
-            _ => Err(Error::config(format!("{text:?} is not an address such as :8080 or 127.0.0.1:8080, or 0"))),
+            _ => Err(Error::config(format!(
+                "{text:?} is not an address such as :8080 or 127.0.0.1:8080, or 0"
+            ))),
         }
     }
 }

@@ -34,7 +34,12 @@ impl Drop for Busy {
     }
 }
 
-pub(super) async fn serve(tcp: TcpStream, tls: Option<TlsAcceptor>, handler: Handler, stop: CancellationToken) {
+pub(super) async fn serve(
+    tcp: TcpStream,
+    tls: Option<TlsAcceptor>,
+    handler: Handler,
+    stop: CancellationToken,
+) {
     let _ = tcp.set_nodelay(true);
     let (stream, http2) = match tls {
         None => (Either::Left(tcp), false),

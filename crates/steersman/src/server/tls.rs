@@ -61,7 +61,8 @@ impl Certificate {
     pub fn set(&self, chain: &[u8], key: &[u8]) -> Result<bool> {
         let chain = certificates(chain)?;
         // The parser's message can quote a line of the key.
-        let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| Error::config("there is no PEM private key"))?;
+        let key =
+            PrivateKeyDer::from_pem_slice(key).map_err(|_| Error::config("there is no PEM private key"))?;
         if self.current.read().as_ref().is_some_and(|current| current.cert == chain) {
             return Ok(false);
         }
@@ -78,7 +79,9 @@ impl Certificate {
         };
         let loaded = async {
             let set = self.set(&read(chain).await?, &read(key).await?);
-            set.map_err(|error| error.context(format_args!("cannot use {} and {}", chain.display(), key.display())))
+            set.map_err(|error| {
+                error.context(format_args!("cannot use {} and {}", chain.display(), key.display()))
+            })
         };
         let loaded = loaded.await;
         READS.inc();
@@ -132,7 +135,8 @@ impl Tls {
             }
         };
         let mut config = builder.with_cert_resolver(Arc::new(self.certificate.clone()));
-        config.alpn_protocols = self.http2.then(|| "h2".into()).into_iter().chain(["http/1.1".into()]).collect();
+        config.alpn_protocols =
+            self.http2.then(|| "h2".into()).into_iter().chain(["http/1.1".into()]).collect();
         Ok(Arc::new(config).into())
     }
 }

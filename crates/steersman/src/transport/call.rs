@@ -48,6 +48,10 @@ impl Call {
         filter.params().iter().fold(call, |call, (name, value)| call.param(name, value))
     }
 
+    pub(super) fn path(&self) -> &str {
+        self.url.split('?').next().unwrap_or_default()
+    }
+
     pub fn segment(mut self, text: &str) -> Self {
         let _ = write!(self.url, "/{}", utf8_percent_encode(text, ESCAPED));
         self

@@ -17,8 +17,9 @@ impl Fence {
         *self.0.lock() = Some(deadline);
     }
 
-    pub fn close(&self) {
-        *self.0.lock() = None;
+    /// Returns whether it had been opened.
+    pub fn close(&self) -> bool {
+        self.0.lock().take().is_some()
     }
 
     pub fn check(&self) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod call;
 mod config;
+mod denials;
 mod discovery;
 mod gate;
 mod pool;
@@ -12,6 +13,7 @@ mod stream;
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use http::{Method, Request, Response, header};
+use hyper::body::Body as _;
 use kube::{Config, client::Body};
 use parking_lot::RwLock;
 use tokio::{
@@ -28,7 +30,7 @@ pub(crate) use self::{
     signer::program_name,
     stream::{Collection, Events, PAGE, check},
 };
-use self::{discovery::Discovery, pool::Pool, response::ResponseBody, signer::Signer};
+use self::{denials::Denials, discovery::Discovery, pool::Pool, response::ResponseBody, signer::Signer};
 use crate::{
     error::{Error, Reason, Result, describe},
     metrics,
@@ -66,6 +68,7 @@ struct Shared {
     requests: Arc<Semaphore>,
     bulk: Semaphore,
     discovery: Discovery,
+    denials: Denials,
 }
 
 /// The credentials as they were last read, and the connections made with them.
@@ -94,6 +97,7 @@ impl Transport {
             requests: Arc::new(Semaphore::new(pool::STREAMS)),
             bulk: Semaphore::new(BULK_CONNECTIONS),
             discovery: Discovery::default(),
+            denials: Denials::default(),
             config,
         };
         Ok(Self { shared: Arc::new(shared), fence: None, rate_limit: None, lane: Lane::Requests })
@@ -172,10 +176,12 @@ impl Transport {
     async fn open(&self, call: &Call, patience: Duration) -> Result<Response<ResponseBody>> {
         let response = self.send(call.request()?, call.lane, patience).await?;
         if response.status().is_success() {
+            self.shared.denials.allowed(call);
             return Ok(response);
         }
         let failure = response::failure(response, call.resource.as_deref());
         let error = timeout(patience, failure).await.map_err(|_| silent(patience))?;
+        self.shared.denials.refused(call, &error);
         Err(match &call.resource {
             Some(resource) if error.reason() == Reason::UnknownKind => {
                 self.forget(&resource.gvk);
@@ -218,18 +224,21 @@ impl Transport {
         patience: Duration,
     ) -> (Result<Response<ResponseBody>>, bool) {
         let (method, host) = (request.method().clone(), &self.shared.host);
+        let stopwatch = metrics::Stopwatch::start(method.as_str(), host);
         let (request, permit) = match self.admit(link, request, lane).await {
             Ok(admitted) => admitted,
             Err(error) => return (Err(error), false),
         };
+        let stopwatch = stopwatch.map(|watch| watch.admitted(request.body().size_hint().lower()));
         let sent = timeout(patience, link.pool.send(lane, request)).await;
+        let received = stopwatch.map(metrics::Stopwatch::answered).filter(|_| lane != Lane::Watch);
         let status = sent.iter().flatten().map(|(response, _)| response.status()).next();
         metrics::requests(status.as_ref().map_or("<error>", |s| s.as_str()), method.as_str(), host).inc();
         match sent {
             Ok(Ok((response, slot))) => {
                 response::log_warnings(response.headers());
                 let refused = response.status() == 401;
-                (Ok(response.map(|body| ResponseBody { body, _permit: permit.or(slot) })), refused)
+                (Ok(response.map(|body| ResponseBody { body, received, _permit: permit.or(slot) })), refused)
             }
             Ok(Err(error)) if error.is_connect() => {
                 let cause = std::error::Error::source(&error).map_or_else(String::new, describe);

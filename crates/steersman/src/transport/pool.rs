@@ -9,6 +9,7 @@ use hyper_util::{
             self,
             connect::{
                 HttpConnector,
+                dns::{GaiResolver, Name},
                 proxy::{SocksV5, Tunnel},
             },
         },
@@ -24,7 +25,10 @@ use tokio::{
 };
 use tower::{ServiceExt, util::BoxCloneSyncService};
 
-use crate::error::{BoxError, Error, Result, describe};
+use crate::{
+    error::{BoxError, Error, Result, describe},
+    metrics::Stopwatch,
+};
 
 /// A ping after this much quiet, and this long for its answer: a dead connection is gone in 12 s.
 const PING_AFTER: Duration = Duration::from_secs(5);
@@ -141,7 +145,12 @@ fn client(connector: &Tls, idle: Option<Duration>) -> Http {
 
 /// A connection to the server, directly or through the configured proxy.
 fn tcp(config: &Config, tls: &rustls::ClientConfig) -> Result<Tcp> {
-    let mut direct = HttpConnector::new();
+    let mut direct = HttpConnector::new_with_resolver(tower::service_fn(async |name: Name| {
+        let stopwatch = Stopwatch::start("", name.as_str());
+        let addresses = GaiResolver::new().oneshot(name.clone()).await;
+        stopwatch.into_iter().for_each(Stopwatch::resolved);
+        addresses
+    }));
     direct.enforce_http(false);
     direct.set_nodelay(true);
     // These stand in for pings where something on the way speaks only HTTP/1.1.

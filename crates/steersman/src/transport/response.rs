@@ -14,12 +14,14 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{
     error::{Error, Reason, Result, describe},
+    metrics::Received,
     object::Resource,
 };
 
 /// A response body, which keeps its place among the bounded streams until it is dropped.
 pub(crate) struct ResponseBody {
     pub(super) body: Incoming,
+    pub(super) received: Option<Received>,
     pub(super) _permit: Option<OwnedSemaphorePermit>,
 }
 
@@ -31,7 +33,11 @@ impl hyper::body::Body for ResponseBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
-        Pin::new(&mut self.body).poll_frame(cx)
+        let polled = Pin::new(&mut self.body).poll_frame(cx);
+        if let (Poll::Ready(Some(Ok(frame))), Some(received)) = (&polled, &mut self.received) {
+            received.add(frame.data_ref().map_or(0, Bytes::len));
+        }
+        polled
     }
 
     fn is_end_stream(&self) -> bool {

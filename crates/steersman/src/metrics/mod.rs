@@ -10,6 +10,9 @@
 //! assert!(metrics::render().contains("sites_published_total 1"));
 //! ```
 
+mod process;
+mod requests;
+
 use std::sync::{LazyLock, atomic::AtomicU64};
 
 use parking_lot::RwLock;
@@ -20,9 +23,15 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
+pub use self::requests::enable_request_histograms;
+pub(crate) use self::requests::{Received, Stopwatch};
 use crate::object::Gvk;
 
-pub(crate) static REGISTRY: LazyLock<RwLock<Registry>> = LazyLock::new(RwLock::default);
+pub(crate) static REGISTRY: LazyLock<RwLock<Registry>> = LazyLock::new(|| {
+    let mut registry = Registry::default();
+    registry.register_collector(Box::new(process::Process));
+    RwLock::new(registry)
+});
 
 /// Adds a metric to the process's registry and hands it back. Do it once for each name.
 ///
@@ -109,6 +118,9 @@ families! {
         "rest_client_requests", "Requests to the API server";
     request_retries(code: &str, verb: &str, host: &str) -> Counter = Counter::default(),
         "rest_client_request_retries", "Requests to the API server that were repeated";
+
+    leading(name: &str) -> Gauge = Gauge::default(),
+        "leader_election_master_status", "1 while this replica holds the Lease of this name, and 0 otherwise";
 
     cached_objects(kind: &Gvk) -> Gauge = Gauge::default(),
         "steersman_cache_objects", "Objects in the cache";
