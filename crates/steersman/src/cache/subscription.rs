@@ -62,8 +62,10 @@ impl Subscription {
         });
         let namespaces = options.namespaces.as_ref().unwrap_or(default).clone();
         // At once, so that watches are shared in the order in which they were asked for.
-        if namespaces.source() == NamespaceSource::All {
-            state.cover(&everywhere());
+        match (namespaces.source(), spec.namespaced) {
+            (NamespaceSource::All, _) | (_, Some(false)) => state.cover(&everywhere()),
+            (NamespaceSource::Named(names), Some(true)) => state.cover(&names),
+            _ => {}
         }
         Self { _task: AbortOnDropHandle::new(tokio::spawn(state.clone().follow(namespaces))), state }
     }
@@ -137,11 +139,7 @@ impl State {
             let source = changes.borrow_and_update().clone();
             let keep_up = async {
                 match source {
-                    NamespaceSource::Named(mut names) if self.is_namespaced().await => {
-                        // Here an empty name would mean every namespace.
-                        names.remove("");
-                        self.cover(&names);
-                    }
+                    NamespaceSource::Named(names) if self.is_namespaced().await => self.cover(&names),
                     NamespaceSource::Labelled(selector) if self.is_namespaced().await => {
                         self.cover_labelled(selector).await
                     }

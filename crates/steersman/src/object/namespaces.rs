@@ -27,7 +27,9 @@ impl Namespaces {
 
     /// These namespaces, which need not exist yet. No names means no objects.
     pub fn named(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self(watch::Sender::new(NamespaceSource::Named(names.into_iter().map(Into::into).collect())))
+        // To the server, an empty name would mean every namespace.
+        let names = names.into_iter().map(Into::into).filter(|name| !name.is_empty());
+        Self(watch::Sender::new(NamespaceSource::Named(names.collect())))
     }
 
     /// The namespaces whose labels match, as they come and go. Needs the right to watch Namespaces.

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers fail their tests this way")]
 
+mod client;
+mod faults;
 mod quantity;
 mod schema;
 mod support;

@@ -2,9 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::{
+    api::{apps::v1::Deployment, core::v1::ConfigMap},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
 use kube::CustomResourceExt;
 use parking_lot::Mutex;
+use serde_json::json;
 use steersman::{AnyController, Namespaces, prelude::*};
 use steersman_test::{ControlPlane, Proxy};
 use tracing_subscriber::util::SubscriberInitExt;
@@ -131,4 +136,26 @@ impl std::io::Write for Notes {
     fn flush(&mut self) -> std::io::Result<()> {
         Ok(())
     }
+}
+
+/// A CRD that accepts anything, in a group that no other test uses.
+pub fn open_crd(kind: &str, unique: &str) -> CustomResourceDefinition {
+    let (plural, group) = (format!("{}s", kind.to_lowercase()), format!("{unique}.example.com"));
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
+    let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]});
+    serde_json::from_value(json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec})).unwrap()
+}
+
+pub fn kind_of(crd: &CustomResourceDefinition) -> Kind {
+    Kind::new(&format!("{}/v1", crd.spec.group), &crd.spec.names.kind).unwrap()
+}
+
+/// The least that the server accepts.
+pub fn deployment(metadata: ObjectMeta) -> Deployment {
+    let labels = json!({"app": metadata.name});
+    let template =
+        json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "app", "image": "app:1"}]}});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+    serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
 }

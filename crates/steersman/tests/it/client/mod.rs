@@ -1,0 +1,7 @@
+//! The client, with and without a cache.
+
+mod apply;
+mod reads;
+mod transport;
+mod wire;
+mod writes;
