@@ -23,6 +23,7 @@ mod queue;
 pub mod schema;
 mod server;
 mod transport;
+pub mod webhook;
 
 pub use client::{
     Api, CacheGuard, Client, Deleted, Outcome, Patch, Propagation, Subresource, Validation, WatchEvent,
@@ -42,6 +43,7 @@ pub use quantity::Quantity;
 pub use queue::CustomKey;
 pub use server::BindAddress;
 pub use transport::load_config;
+pub use webhook::{Admission, Conversion, Webhook};
 
 /// What nearly every operator needs, with the derives for a custom resource.
 pub mod prelude {
@@ -50,7 +52,7 @@ pub mod prelude {
     pub use serde::{Deserialize, Serialize};
 
     pub use crate::{
-        Action, Client, Conditions, Controller, Ctx, Dynamic, Key, Kind, Manager, Metadata, Obj, Operator,
-        Predicate, Query, Watch, kind,
+        Action, Admission, Client, Conditions, Controller, Conversion, Ctx, Dynamic, Key, Kind, Manager,
+        Metadata, Obj, Operator, Predicate, Query, Watch, Webhook, kind,
     };
 }

@@ -24,7 +24,7 @@ const IDENTITIES: [&str; 12] = [
 const MOST_COMPARISONS: usize = 1 << 16;
 
 /// Makes in `stored` the change from `before` to `after`, where `before` is a view's picture of `stored`.
-pub(super) fn carry_over(stored: &Value, before: &Value, after: &Value) -> Value {
+pub(crate) fn carry_over(stored: &Value, before: &Value, after: &Value) -> Value {
     match (stored, after) {
         _ if before == after => stored.clone(),
         (Value::Object(stored), Value::Object(after)) => {

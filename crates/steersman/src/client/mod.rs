@@ -29,7 +29,7 @@ pub use self::{
     write::Patch,
 };
 pub(crate) use self::{
-    merge::merge_patch,
+    merge::{carry_over, merge_patch},
     pass::{Declared, Pass, Reads, Written},
 };
 use crate::{

@@ -1,6 +1,6 @@
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
 use crate::error::{Error, Result};
 
@@ -98,6 +98,23 @@ impl Selector {
         if let Err(at) = self.0.binary_search(&requirement) {
             self.0.insert(at, requirement);
         }
+    }
+
+    /// As a manifest has it; `None` if it matches everything.
+    pub(crate) fn to_label_selector(&self) -> Result<Option<LabelSelector>> {
+        let expression = |(key, test): &(String, Test)| {
+            let (operator, values) = match test {
+                Test::In(values) if !values.is_empty() => ("In", Some(values)),
+                Test::NotIn(values) if !values.is_empty() => ("NotIn", Some(values)),
+                Test::Exists => ("Exists", None),
+                Test::Absent => ("DoesNotExist", None),
+                _ => return Err(Error::usage(format!("a LabelSelector cannot hold the test of {key:?}"))),
+            };
+            let values = values.map(|values| values.iter().cloned().collect());
+            Ok(LabelSelectorRequirement { key: key.clone(), operator: operator.into(), values })
+        };
+        let all = self.0.iter().map(expression).collect::<Result<Vec<_>>>()?;
+        Ok((!all.is_empty()).then_some(LabelSelector { match_expressions: Some(all), match_labels: None }))
     }
 
     pub(crate) fn extend(&mut self, other: Selector) {

@@ -86,6 +86,9 @@ pub struct Flags {
     pub(super) election: ElectionFlags,
 
     #[command(flatten)]
+    pub(super) webhooks: super::webhook_flags::WebhookFlags,
+
+    #[command(flatten)]
     pub(super) logs: LogFlags,
 }
 

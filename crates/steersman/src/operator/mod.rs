@@ -10,6 +10,8 @@ mod probes;
 mod run;
 mod scrape;
 mod signals;
+mod webhook_flags;
+mod webhooks;
 
 use kube::{CustomResourceExt, Resource};
 use schemars::JsonSchema;
@@ -23,6 +25,7 @@ use crate::{
     manager::{Check, Manager, ManagerBuilder, Probe, Task},
     object::Namespaces,
     schema::Crd,
+    webhook::AnyWebhook,
 };
 
 /// Everything that an operator is made of. It is plain data: nothing connects until it runs.
@@ -46,6 +49,8 @@ pub struct Operator {
     tasks: Vec<Task>,
     checks: Vec<Check>,
     election: LeaderElection,
+    webhooks: Vec<AnyWebhook>,
+    serve_webhooks: Option<webhooks::Serve>,
 }
 
 impl Operator {
@@ -61,6 +66,8 @@ impl Operator {
             tasks: Vec::new(),
             checks: Vec::new(),
             election: LeaderElection::new(name),
+            webhooks: Vec::new(),
+            serve_webhooks: None,
         }
     }
 

@@ -84,7 +84,8 @@ impl Operator {
             metrics::enable_request_histograms();
         }
         let election = flags.election.apply(self.election.clone());
-        let mut builder = self.manager(client);
+        let webhooks = self.serve_webhooks.map(|serve| serve(&mut self, &client, flags)).transpose()?;
+        let mut builder = webhooks.flatten().into_iter().fold(self.manager(client), ManagerBuilder::part);
         builder = election.into_iter().fold(builder, ManagerBuilder::leader_election);
         builder = flags.graceful_shutdown_timeout.into_iter().fold(builder, ManagerBuilder::shutdown_timeout);
         Ok(builder

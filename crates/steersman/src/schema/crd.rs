@@ -91,6 +91,12 @@ impl Crd {
         self.first.name
     }
 
+    /// The kind in each of its versions.
+    pub(crate) fn gvks(&self) -> impl Iterator<Item = crate::Gvk> {
+        let versions = [&self.first].into_iter().chain(&self.others).map(|version| &version.resource);
+        versions.filter_map(|resource| crate::Gvk::new(&resource.api_version, &resource.kind).ok())
+    }
+
     /// Generates the definition, with its versions sorted by name and no `conversion`.
     ///
     /// Fails with [`Reason::Usage`](crate::Reason::Usage) when a field has a shape that Kubernetes cannot

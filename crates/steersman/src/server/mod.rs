@@ -14,7 +14,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 pub use self::address::BindAddress;
-pub(crate) use self::tls::{Certificate, Tls};
+pub(crate) use self::tls::{Certificate, Tls, provider};
 use crate::error::{Error, Result};
 
 /// Further connections wait in the kernel's queue.

@@ -142,7 +142,7 @@ impl Tls {
 }
 
 #[allow(deprecated, reason = "the transport has chosen the same, unless the program chose another")]
-fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(ring::default_provider()))
 }
 
