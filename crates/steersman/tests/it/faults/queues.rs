@@ -172,7 +172,7 @@ async fn predicate_hides_lifecycle() -> Result {
     notes.wait_for("reconciled w.").await?;
 
     notes.clear();
-    let _held = f.proxy.on(|r| r.is_watch()).hold();
+    let _held = f.proxy.on(|r| r.is_watch() && r.status == Some(200)).hold();
     f.other.delete(&widget).await?;
     f.other.create(f.widget("w")).await?;
     let _expired = expire(&f, "widgets", &f.namespace);
