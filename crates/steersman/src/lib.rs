@@ -13,6 +13,7 @@ mod clock;
 mod conditions;
 mod controller;
 mod error;
+mod events;
 mod leader;
 mod manager;
 pub mod metrics;
@@ -32,6 +33,7 @@ pub use clock::Clock;
 pub use conditions::{Conditions, Why};
 pub use controller::{Action, AnyController, Controller, Ctx, Keyed, Predicate, Subject, Watch};
 pub use error::{BoxError, Error, Reason, Result, terminal};
+pub use events::{Event, Recorder};
 pub use leader::LeaderElection;
 pub use manager::{Manager, ManagerBuilder, Running, Task, TaskCtx};
 pub use object::{
@@ -52,7 +54,7 @@ pub mod prelude {
     pub use serde::{Deserialize, Serialize};
 
     pub use crate::{
-        Action, Admission, Client, Conditions, Controller, Conversion, Ctx, Dynamic, Key, Kind, Manager,
+        Action, Admission, Client, Conditions, Controller, Conversion, Ctx, Dynamic, Event, Key, Kind, Manager,
         Metadata, Obj, Operator, Predicate, Query, Watch, Webhook, kind,
     };
 }

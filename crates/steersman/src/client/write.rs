@@ -182,7 +182,7 @@ impl Client {
         target.read.iter().flat_map(guards).flatten().collect()
     }
 
-    pub(super) fn with_write_params(&self, call: Call) -> Call {
+    pub(crate) fn with_write_params(&self, call: Call) -> Call {
         let validation = self.options.validation.map(|validation| format!("{validation:?}"));
         call.param("fieldManager", &self.options.field_manager)
             .param("fieldValidation", &validation.unwrap_or_default())

@@ -10,7 +10,12 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{Runner, Watch};
-use crate::{client::Client, error::Result, object::Key};
+use crate::{
+    client::Client,
+    error::Result,
+    events::Event,
+    object::{Key, Obj},
+};
 
 /// What follows a reconcile that succeeded. A failed one is retried, with a delay that doubles
 /// from 5 ms to 1000 s, unless its error is [terminal](crate::terminal).
@@ -70,6 +75,14 @@ impl<S> Ctx<S> {
     /// wait no longer. The handler then has a second to stop outside work before it is dropped.
     pub fn cancelled(&self) -> impl Future<Output = ()> + Send + use<S> {
         self.run.cancel.clone().cancelled_owned()
+    }
+
+    /// Records an event about an object, from `<operator>/<controller>`. It never waits and never
+    /// fails; [`Recorder::event`](crate::Recorder::event) has the limits.
+    pub fn event<V>(&self, regarding: &Obj<V>, event: Event) {
+        if let Some(runner) = self.run.runner.upgrade() {
+            runner.recorder.event(regarding, event);
+        }
     }
 
     /// The priority of this key's requeue or retry, in place of the one that it ran with.

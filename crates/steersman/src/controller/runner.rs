@@ -20,6 +20,7 @@ use crate::{
     cache::{Subscription, Via},
     client::{Client, Declared, Reads},
     error::{Error, Result, describe},
+    events::Recorder,
     object::{Key, KindSpec, Namespaces},
     queue::{Job, Queue},
 };
@@ -29,6 +30,7 @@ pub(crate) struct Runner {
     pub name: Arc<str>,
     pub settings: Settings,
     pub(super) client: Client,
+    pub(super) recorder: Recorder,
     pub(super) waker: Waker,
     pub(super) keyed: Option<Handler<Job>>,
     pub(super) state: AnyState,
@@ -58,6 +60,7 @@ impl Runner {
         controller: AnyController,
         client: Client,
         namespaces: Namespaces,
+        recorder: &Recorder,
     ) -> Result<Arc<Self>> {
         let AnyController { name, watches, handlers, sources, setup, settings } = controller;
         let state = setup(client.clone()).await;
@@ -78,6 +81,7 @@ impl Runner {
             counters: Counters::new(&name, settings.concurrency),
             waker: Waker { controller: name.clone(), queue, primary },
             sources: stream::select_all(sources).into(),
+            recorder: recorder.through(&client),
             declared: Arc::default(),
             reads: Mutex::default(),
             watches: RwLock::new(Some(Vec::new())),

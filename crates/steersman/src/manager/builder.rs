@@ -10,6 +10,7 @@ use crate::{
     clock::Clock,
     controller::AnyController,
     error::Result,
+    events::Recorder,
     leader::{Elector, LeaderElection},
     object::Namespaces,
 };
@@ -98,6 +99,7 @@ impl ManagerBuilder {
         fenced.transport.fence =
             elector.as_ref().map(|elector| elector.fence.clone()).or(fenced.transport.fence);
         let manager = Manager(Arc::new(Inner {
+            recorder: Recorder::start(&client),
             name,
             client,
             namespaces,

@@ -36,6 +36,7 @@ use crate::{
     client::Client,
     controller::{AnyController, Runner},
     error::{Error, Result},
+    events::Recorder,
     object::{Detail, Namespaces},
 };
 
@@ -62,6 +63,7 @@ struct Inner {
     client: Client,
     /// The same, but it writes only while this replica leads.
     fenced: Client,
+    recorder: Recorder,
     namespaces: Namespaces,
     shutdown_timeout: Duration,
     /// The terms of controllers and leader tasks. Without an election there is just one.
@@ -99,6 +101,11 @@ impl Manager {
         self.0.addresses.lock().iter().find(|(name, _)| *name == server).map(|(_, address)| *address)
     }
 
+    /// Records events under the manager's name. In a reconcile, use [`Ctx::event`](crate::Ctx::event).
+    pub fn recorder(&self) -> &Recorder {
+        &self.0.recorder
+    }
+
     /// Starts a controller. It does not wait for its watches, whose CRDs need not exist yet.
     ///
     /// Fails if the name is in use, if the controller's set-up fails, or if the manager is stopping.
@@ -117,7 +124,7 @@ impl Manager {
         let mut started = Vec::new();
         for controller in controllers {
             let client = client.field_manager(&format!("{name}/{}", controller.name));
-            let runner = Runner::start(controller, client, namespaces.clone()).await?;
+            let runner = Runner::start(controller, client, namespaces.clone(), &self.0.recorder).await?;
             let mut all = self.0.controllers.lock();
             self.0.refuse_if_stopping()?;
             if all.iter().any(|other| other.name() == &*runner.name) {
@@ -179,6 +186,7 @@ impl Manager {
         // The successor waits for nothing but the work that it must not overlap.
         let hand_over = async {
             let halted = tokio::join!(join_all(controllers.iter().map(Running::halt)), halt_tasks(true));
+            self.0.recorder.flush().await;
             self.0.leading.end().await;
             if let Some(leadership) = &self.0.leadership {
                 leadership.resign().await;
@@ -187,6 +195,7 @@ impl Manager {
         };
         let (leaders, others) = tokio::join!(hand_over, halt_tasks(false));
         self.stop_parts().await;
+        self.0.recorder.close().await;
         self.0.controllers.lock().drain(..).for_each(|controller| controller.runner.close());
         leaders.chain(others).collect()
     }

@@ -1,4 +1,4 @@
-//! The things that run beside the controllers: servers, webhooks and the event recorder.
+//! The things that run beside the controllers: servers and webhooks.
 
 use std::{
     sync::{Arc, Weak, atomic::Ordering::Relaxed},
@@ -22,7 +22,6 @@ const LEAST_TIME_TO_STOP: Duration = Duration::from_secs(1);
 /// Stages start in this order, before any watch does, and stop in reverse once the controllers have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stage {
-    Events,
     /// Probes, metrics and the inspector.
     Servers,
     /// A list may need a conversion, and a draining reconcile's write an admission.

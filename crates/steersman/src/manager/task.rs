@@ -86,6 +86,13 @@ impl TaskCtx {
         self.cancel.clone().cancelled_owned()
     }
 
+    /// Records an event from `<operator>/<task>`. See [`Recorder::event`](crate::Recorder::event).
+    pub fn event<V>(&self, regarding: &crate::Obj<V>, event: crate::Event) {
+        if let Some(manager) = self.manager() {
+            manager.recorder().through(&self.client).event(regarding, event);
+        }
+    }
+
     /// The manager, for starting controllers. `None` once it has been dropped.
     pub fn manager(&self) -> Option<Manager> {
         self.manager.upgrade().map(Manager)
