@@ -1,0 +1,15 @@
+//! The PodGroup and ElasticQuota controllers of scheduler-plugins.
+
+pub mod elastic_quota;
+pub mod pod_group;
+
+use steersman::prelude::*;
+
+/// Both controllers, each reconciling up to `workers` objects at once. They share one watch on Pods.
+pub fn operator(workers: usize) -> Operator {
+    Operator::new("scheduling")
+        .crd::<pod_group::PodGroup>()
+        .crd::<elastic_quota::ElasticQuota>()
+        .controller(pod_group::controller().concurrency(workers))
+        .controller(elastic_quota::controller().concurrency(workers))
+}
