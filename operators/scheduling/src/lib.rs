@@ -3,11 +3,12 @@
 pub mod elastic_quota;
 pub mod pod_group;
 
-use steersman::prelude::*;
+use steersman::{LeaderElection, prelude::*};
 
 /// Both controllers, each reconciling up to `workers` objects at once. They share one watch on Pods.
 pub fn operator(workers: usize) -> Operator {
     Operator::new("scheduling")
+        .lease(LeaderElection::new("sched-plugins-controllers"))
         .crd::<pod_group::PodGroup>()
         .crd::<elastic_quota::ElasticQuota>()
         .controller(pod_group::controller().concurrency(workers))

@@ -7,7 +7,7 @@ use steersman::Flags;
 
 /// Keeps the status of PodGroups and ElasticQuotas up to date.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, mut_arg("leader_elect", |flag| flag.visible_alias("enableLeaderElection")))]
 struct Args {
     /// How many objects each controller reconciles at once
     #[arg(long, value_name = "COUNT", default_value = "1")]

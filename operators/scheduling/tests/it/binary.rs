@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use scheduling_operator::{elastic_quota::ElasticQuota, pod_group::PodGroup};
 use serde_json::json;
 use tokio::{
@@ -30,7 +31,8 @@ async fn the_binary_takes_upstreams_flags_and_stops_on_sigterm() -> Result {
     let kubeconfig = folder.path().join("kubeconfig");
     cluster.plane.write_kubeconfig(&cluster.proxy.config(), &kubeconfig)?;
     let flags = ["--workers=2", "--namespace", &cluster.namespace, "--zap-log-level=warn", "--kubeconfig"];
-    let child = command().args(flags).arg(&kubeconfig).spawn()?;
+    let election = ["--enableLeaderElection", "--leader-election-namespace", &cluster.namespace];
+    let child = command().args(election).args(flags).arg(&kubeconfig).spawn()?;
 
     cluster.group("solo", 1).await?;
     cluster.member("only", "solo", "Running").await?;
@@ -38,8 +40,14 @@ async fn the_binary_takes_upstreams_flags_and_stops_on_sigterm() -> Result {
     cluster.expect::<PodGroup>("solo", json!({"phase": "Running", "running": 1})).await?;
     cluster.expect::<ElasticQuota>("quota", json!({"used": {"cpu": "0"}})).await?;
     assert_eq!(cluster.proxy.open_watches("pods").len(), 1);
+    let holder = async || {
+        let lease = cluster.user.get::<Lease>("sched-plugins-controllers").await?;
+        anyhow::Ok(lease.spec.clone().and_then(|spec| spec.holder_identity).unwrap_or_default())
+    };
+    assert_ne!(holder().await?, "");
 
     terminate(child).await?;
+    assert_eq!(holder().await?, "");
     cluster.expect_events(&["Normal Synced quota"]).await
 }
 
