@@ -14,6 +14,7 @@ mod conditions;
 mod controller;
 mod error;
 mod events;
+mod inspect;
 mod leader;
 mod manager;
 pub mod metrics;

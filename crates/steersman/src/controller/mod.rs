@@ -3,6 +3,7 @@
 mod builder;
 mod context;
 mod handlers;
+pub(crate) mod history;
 mod mapper;
 mod predicate;
 mod primary;

@@ -1,15 +1,16 @@
 //! How a reconcile ended, and the logs and metrics that say so.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge, histogram::Histogram};
 use serde_json::Value;
 
-use super::{Action, Runner, handlers::Handled};
+use super::{Action, Runner, handlers::Handled, history::Record};
 use crate::{
     client::{Written, merge_patch},
     error::{BoxError, Reason, describe},
     metrics::{self, Seconds},
+    object::Entry,
     queue::{FREE_ECHOES, Next, Started},
 };
 
@@ -51,6 +52,8 @@ impl Ending {
 }
 
 pub(super) struct Report {
+    /// The `reconcileID` of its log lines.
+    pub id: u64,
     pub started: Started,
     pub took: Duration,
     pub ending: Ending,
@@ -156,9 +159,13 @@ impl Runner {
                 tracing::error!(limit = ?self.settings.timeout, "reconcile timed out; retrying");
             }
         }
+        if let Some(history) = self.history.get() {
+            let record = Record::of(&report, self.client.options.clock.now());
+            history.lock().add(&report.started.job, record);
+        }
         if report.echoes == FREE_ECHOES {
             counters.hot_loops.inc();
-            let fields: Vec<_> = report.writes.iter().map(changed_fields).collect();
+            let fields: Vec<_> = report.writes.iter().map(describe_write).collect();
             tracing::warn!(
                 changing = fields.join("; "),
                 "only its own writes keep waking this key, so it is being slowed"
@@ -167,26 +174,36 @@ impl Runner {
     }
 }
 
-/// Names what a write changed, and none of the values.
-fn changed_fields(written: &Written) -> String {
-    fn collect(patch: &Value, path: String, paths: &mut Vec<String>) {
-        match patch.as_object() {
-            Some(fields) => {
-                fields.iter().for_each(|(name, inner)| collect(inner, format!("{path}.{name}"), paths))
-            }
+/// The paths of the first few fields that a write changed, and none of the values.
+///
+/// A path stops at `depth` under `metadata`, `spec` and `status`, and one level sooner elsewhere,
+/// where the names below are usually the user's own. It never names a key of a Secret's data.
+pub(super) fn changed_fields(written: &Written, depth: usize) -> Vec<String> {
+    fn collect(patch: &Value, path: String, depth: usize, paths: &mut Vec<String>) {
+        match patch.as_object().filter(|fields| depth > 1 && !fields.is_empty()) {
+            Some(fields) => fields
+                .iter()
+                .for_each(|(name, inner)| collect(inner, format!("{path}.{name}"), depth - 1, paths)),
             None => paths.push(path),
         }
     }
-    let json = |side: &Option<std::sync::Arc<crate::object::Entry>>| side.as_ref()?.json(false).ok();
+    let json = |side: &Option<Arc<Entry>>| side.as_ref()?.json(false).ok();
+    let patch = json(&written.before).and_then(|from| merge_patch(&from, &json(&written.after)?));
     let mut paths = Vec::new();
-    if let Some(patch) =
-        json(&written.before).zip(json(&written.after)).and_then(|(from, to)| merge_patch(&from, &to))
-    {
-        collect(&patch, String::new(), &mut paths);
+    for (name, inner) in patch.iter().filter_map(Value::as_object).flatten() {
+        let depth = match name.as_str() {
+            "metadata" | "spec" | "status" => depth,
+            _ if written.gvk.is_core("Secret") => 1,
+            _ => depth - 1,
+        };
+        collect(inner, format!(".{name}"), depth, &mut paths);
     }
     paths.retain(|path| !matches!(path.as_str(), ".metadata.resourceVersion" | ".metadata.generation"));
     paths.truncate(8);
-    format!("{} {} {} {}", written.verb, written.gvk.kind(), written.key, paths.join(" "))
-        .trim_end()
-        .to_owned()
+    paths
+}
+
+fn describe_write(written: &Written) -> String {
+    let fields = changed_fields(written, usize::MAX).join(" ");
+    format!("{} {} {} {fields}", written.verb, written.gvk.kind(), written.key).trim_end().to_owned()
 }

@@ -1,4 +1,7 @@
-use std::{any::TypeId, sync::Arc};
+use std::{
+    any::TypeId,
+    sync::{Arc, OnceLock},
+};
 
 use futures::stream::{self, BoxStream, SelectAll};
 use hashbrown::HashMap;
@@ -10,6 +13,7 @@ use super::{
     builder::{Handlers, Settings},
     context::AnyState,
     handlers::Handler,
+    history::History,
     mapper::Mapper,
     primary::Primary,
     report::Counters,
@@ -39,6 +43,8 @@ pub(crate) struct Runner {
     pub(super) reads: Mutex<HashMap<Job, Reads>>,
     pub(super) sources: tokio::sync::Mutex<SelectAll<BoxStream<'static, Job>>>,
     pub(super) counters: Counters,
+    /// Set only while an inspector runs.
+    pub history: OnceLock<Mutex<History>>,
     namespaces: Namespaces,
     /// The primary kind comes first. `None` once the controller has stopped.
     watches: RwLock<Option<Vec<Attached>>>,
@@ -84,6 +90,7 @@ impl Runner {
             recorder: recorder.through(&client),
             declared: Arc::default(),
             reads: Mutex::default(),
+            history: OnceLock::new(),
             watches: RwLock::new(Some(Vec::new())),
             name,
             settings,

@@ -103,15 +103,16 @@ impl Runner {
                 started = self.queue().next() => started,
                 () = &mut ending => return,
             };
-            let span = self.span(&started);
-            self.run(started, &term).instrument(span).await;
+            let id = fastrand::u64(..);
+            let span = self.span(&started, id);
+            self.run(started, id, &term).instrument(span).await;
             // A backlog of reconciles that never wait must not starve the watches.
             tokio::task::coop::consume_budget().await;
         }
     }
 
     /// The names of the fields are those of controller-runtime's logs.
-    fn span(&self, Started { job, causes, .. }: &Started) -> tracing::Span {
+    fn span(&self, Started { job, causes, .. }: &Started, id: u64) -> tracing::Span {
         let (gvk, key) = (self.waker.primary.as_ref().map(|primary| &primary.gvk), job.key::<crate::Key>());
         tracing::info_span!(
             "reconcile",
@@ -121,12 +122,12 @@ impl Runner {
             namespace = key.and_then(|key| key.namespace()),
             name = key.map(|key| key.name()),
             key = key.is_none().then_some(field::display(job)),
-            reconcileID = %format_args!("{:016x}", fastrand::u64(..)),
+            reconcileID = %format_args!("{id:016x}"),
             causes = %Cause::list(causes),
         )
     }
 
-    async fn run(self: &Arc<Self>, started: Started, term: &Term) {
+    async fn run(self: &Arc<Self>, started: Started, id: u64, term: &Term) {
         let (job, began) = (&started.job, Instant::now());
         let earlier = self.reads.lock().remove(job).unwrap_or_default();
         let pass = Arc::new(Pass::new(self.waker.queue.clone(), job.clone(), self.declared.clone(), earlier));
@@ -158,7 +159,7 @@ impl Runner {
             self.reads.lock().insert(job.clone(), reads);
         }
         let echoes = self.queue().finish(job, ending.next(), *run.priority.lock(), stamps);
-        self.report(Report { started, took: began.elapsed(), ending, writes, echoes });
+        self.report(Report { id, started, took: began.elapsed(), ending, writes, echoes });
     }
 
     async fn supervise(

@@ -17,6 +17,7 @@ use tokio::{sync::Notify, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::event::Event;
+pub(crate) use self::event::shorten;
 use self::{
     event::Reference,
     ledger::{Identity, Ledger},

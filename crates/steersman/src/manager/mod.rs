@@ -125,6 +125,9 @@ impl Manager {
         for controller in controllers {
             let client = client.field_manager(&format!("{name}/{}", controller.name));
             let runner = Runner::start(controller, client, namespaces.clone(), &self.0.recorder).await?;
+            if self.address("inspector").is_some() {
+                runner.history.get_or_init(Mutex::default);
+            }
             let mut all = self.0.controllers.lock();
             self.0.refuse_if_stopping()?;
             if all.iter().any(|other| other.name() == &*runner.name) {

@@ -58,7 +58,8 @@ impl Manager {
         let watches = informers.iter().map(|informer| {
             let ((objects, bytes), state) = (informer.size(), informer.health.borrow().name());
             let (kind, namespace) = (informer.gvk.to_string(), &informer.scope.namespace);
-            json!({"kind": kind, "namespace": namespace, "state": state, "objects": objects, "bytes": bytes})
+            let selector = informer.scope.to_string();
+            json!({"kind": kind, "namespace": namespace, "selector": selector, "state": state, "objects": objects, "bytes": bytes})
         });
         json!({
             "operator": self.0.name,

@@ -74,6 +74,10 @@ pub struct Flags {
     #[arg(long, switch = (), default_value = "false")]
     pub metrics_request_histograms: bool,
 
+    /// Where to serve the inspector, such as 127.0.0.1:8082; 0 for nowhere. It asks for no credentials
+    #[arg(long, value_name = "ADDRESS", default_value = "0")]
+    pub inspect_bind_address: BindAddress,
+
     /// How long stopping waits for running work [default: 30s]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub graceful_shutdown_timeout: Option<Duration>,

@@ -90,6 +90,7 @@ impl Operator {
         builder = flags.graceful_shutdown_timeout.into_iter().fold(builder, ManagerBuilder::shutdown_timeout);
         Ok(builder
             .part(probes::part(flags.health_probe_bind_address.clone()))
+            .part(crate::inspect::part(flags.inspect_bind_address.clone()))
             .part(scrape::part(flags.clone())))
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::{core::v1::ConfigMap, events::v1::Event as Stored, rbac::v1::ClusterRole};
-use steersman::{Clock, metrics, prelude::*};
+use steersman::{Clock, LeaderElection, Task, metrics, prelude::*};
 use steersman_test::{eventually, proxy::Request};
 
 use crate::support::{Fixture, Notes, Result, Widget};
@@ -165,6 +165,30 @@ async fn stopping_flushes_the_counts() -> Result {
     (0..5).for_each(|_| manager.recorder().event(&subject, Event::normal("Seen", "")));
     manager.stop().await?;
     assert_eq!(counts(&fixture).await?, [7]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_leaders_last_events_are_sent_before_it_lets_go_of_the_lease() -> Result {
+    let (fixture, _, _, subject) = start("unused").await?;
+    let _slow = fixture.proxy.on(is_event).delay(Duration::from_millis(100));
+    let started = Notes::default();
+    let notes = started.clone();
+    let farewell = Task::leader("farewell", move |cx| {
+        let (subject, notes) = (subject.clone(), notes.clone());
+        async move {
+            notes.add("started");
+            cx.cancelled().await;
+            cx.event(&subject, Event::normal("Stopping", ""));
+            anyhow::Ok(())
+        }
+    });
+    let election = LeaderElection::new("events").namespace(&fixture.namespace);
+    let manager = Manager::builder("leader", fixture.client.clone()).leader_election(election);
+    let manager = manager.task(farewell).start().await?;
+    started.wait_for("started").await?;
+    manager.stop().await?;
+    assert_eq!(stored(&fixture).await?[0].reporting_controller.as_deref(), Some("leader/farewell"));
     Ok(())
 }
 

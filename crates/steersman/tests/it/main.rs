@@ -4,6 +4,8 @@
 
 mod client;
 mod faults;
+mod events;
+mod inspect;
 mod quantity;
 mod schema;
 mod support;
