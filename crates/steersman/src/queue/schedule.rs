@@ -122,7 +122,11 @@ impl Schedule {
                 return self.ready.insert(item.priority, ticket, job);
             }
             Place::Delayed { until, .. } if until <= due && !delay.is_zero() => return,
-            Place::Delayed { until, ticket } => drop(self.delayed.remove(&(until, ticket))),
+            Place::Delayed { until, ticket } => {
+                self.delayed.remove(&(until, ticket));
+                // A timer that was overtaken woke nothing.
+                item.causes.retain(|cause| until <= now || !matches!(cause, Cause::Requeue | Cause::Retry));
+            }
             Place::Out => {}
         }
         self.tickets += 1;

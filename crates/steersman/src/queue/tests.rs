@@ -32,6 +32,19 @@ fn a_key_woken_while_running_runs_once_more() {
 }
 
 #[test]
+fn a_requeue_is_a_cause_only_if_it_fell_due() {
+    let (mut schedule, now) = schedule();
+    schedule.wake(job("a"), event(1), now);
+    schedule.start(now).unwrap();
+    schedule.finish(&job("a"), Next::After(SECOND), None, vec![], now);
+    schedule.wake(job("a"), event(2), now);
+    assert!(matches!(schedule.start(now).unwrap().causes[..], [Cause::Source]));
+    schedule.finish(&job("a"), Next::After(SECOND), None, vec![], now);
+    schedule.promote(now + SECOND);
+    assert!(matches!(schedule.start(now + SECOND).unwrap().causes[..], [Cause::Requeue]));
+}
+
+#[test]
 fn failures_double_the_delay_and_own_writes_do_not_shorten_it() {
     let (mut schedule, mut now) = schedule();
     schedule.wake(job("a"), event(0), now);
