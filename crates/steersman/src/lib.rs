@@ -55,7 +55,7 @@ pub mod prelude {
     pub use serde::{Deserialize, Serialize};
 
     pub use crate::{
-        Action, Admission, Client, Conditions, Controller, Conversion, Ctx, Dynamic, Event, Key, Kind, Manager,
-        Metadata, Obj, Operator, Predicate, Query, Watch, Webhook, kind,
+        Action, Admission, Client, Conditions, Controller, Conversion, Ctx, Dynamic, Event, Key, Kind,
+        Manager, Metadata, Obj, Operator, Predicate, Query, Watch, Webhook, kind,
     };
 }

@@ -3,8 +3,8 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers fail their tests this way")]
 
 mod client;
-mod faults;
 mod events;
+mod faults;
 mod inspect;
 mod quantity;
 mod schema;
