@@ -3,6 +3,7 @@
 mod controllers;
 mod heap;
 mod memory;
+mod model;
 mod queues;
 mod stale;
 mod watches;

@@ -113,9 +113,10 @@ async fn stopped_controller_leaks() -> Result {
     let least = |range: &[(usize, usize)]| {
         (range.iter().map(|l| l.0).min().unwrap(), range.iter().map(|l| l.1).min().unwrap())
     };
-    let (early, late) = (least(&levels[10..30]), least(&levels[80..]));
+    // HTTP/2 remembers the last 50 streams that it reset, so the level rises until then.
+    let (early, late) = (least(&levels[55..65]), least(&levels[90..]));
     assert!(
-        late.0 < early.0 + 100_000 && late.1 <= early.1 + 2,
+        late.0 < early.0 + 30_000 && late.1 <= early.1 + 2,
         "bytes and tasks went from {early:?} to {late:?}"
     );
 
