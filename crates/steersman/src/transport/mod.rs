@@ -175,8 +175,11 @@ impl Transport {
     /// One attempt, up to the headers of a 2xx response.
     async fn open(&self, call: &Call, patience: Duration) -> Result<Response<ResponseBody>> {
         let response = self.send(call.request()?, call.lane, patience).await?;
-        if response.status().is_success() {
+        // These three come only after authorization.
+        if response.status().is_success() || matches!(response.status().as_u16(), 404 | 409 | 422) {
             self.shared.denials.allowed(call);
+        }
+        if response.status().is_success() {
             return Ok(response);
         }
         let failure = response::failure(response, call.resource.as_deref());

@@ -6,6 +6,7 @@ mod client;
 mod events;
 mod faults;
 mod inspect;
+mod production;
 mod quantity;
 mod schema;
 mod support;
