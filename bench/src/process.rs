@@ -8,7 +8,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::{time::clock_getcpuclockid, unistd::Pid};
+use nix::{
+    sys::signal::{Signal, kill},
+    time::clock_getcpuclockid,
+    unistd::Pid,
+};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, ChildStdout, Command},
@@ -24,20 +28,32 @@ pub struct Job {
     pub workload: &'static str,
     pub objects: usize,
     pub workers: Option<usize>,
+    /// The number of a Lease to compete for.
+    pub lease: Option<usize>,
 }
 
-/// A subject that has said `ready`.
+/// A subject's process.
 pub struct Running {
     pub name: &'static str,
     /// From its start until it was ready.
     pub wall: Duration,
     pub ready_at: Instant,
     child: Child,
-    _stdout: BufReader<ChildStdout>,
+    stdout: BufReader<ChildStdout>,
+    log: tempfile::NamedTempFile,
+    workload: &'static str,
+    started: Instant,
 }
 
 impl Running {
+    /// Returns once it has said `ready`.
     pub async fn start(subject: &Subject, job: Job, kubeconfig: &Path) -> Result<Self> {
+        let mut running = Self::spawn(subject, job, kubeconfig)?;
+        running.ready().await?;
+        Ok(running)
+    }
+
+    pub fn spawn(subject: &Subject, job: Job, kubeconfig: &Path) -> Result<Self> {
         let (flags, variables): (Vec<_>, Vec<_>) =
             subject.settings.split_whitespace().partition(|w| w.starts_with("--"));
         let log = tempfile::NamedTempFile::new()?;
@@ -45,6 +61,7 @@ impl Running {
         command
             .args([format!("--workload={}", job.workload), format!("--objects={}", job.objects)])
             .args(job.workers.map(|workers| format!("--workers={workers}")))
+            .args(job.lease.map(|lease| format!("--lease=bench-{lease}")))
             .args(flags)
             .env_clear()
             .env("KUBECONFIG", kubeconfig)
@@ -56,26 +73,47 @@ impl Running {
 
         let started = Instant::now();
         let mut child = command.spawn().with_context(|| format!("cannot start {}", subject.name))?;
-        let mut stdout = BufReader::new(child.stdout.take().context("no standard output")?);
+        let stdout = BufReader::new(child.stdout.take().context("no standard output")?);
+        let (name, workload) = (subject.name, job.workload);
+        Ok(Self { name, wall: Duration::ZERO, ready_at: started, child, stdout, log, workload, started })
+    }
+
+    pub async fn ready(&mut self) -> Result<()> {
         let mut line = String::new();
-        let problem = match tokio::time::timeout(READY_WITHIN, stdout.read_line(&mut line)).await {
+        let problem = match tokio::time::timeout(READY_WITHIN, self.stdout.read_line(&mut line)).await {
             Ok(_) if line == "ready\n" => {
-                let ready_at = Instant::now();
-                return Ok(Self {
-                    name: subject.name,
-                    wall: ready_at - started,
-                    ready_at,
-                    child,
-                    _stdout: stdout,
-                });
+                self.ready_at = Instant::now();
+                self.wall = self.ready_at - self.started;
+                return Ok(());
             }
             Ok(_) if line.is_empty() => "ended before it was ready".into(),
             Ok(_) => format!("printed {line:?} instead of `ready`"),
             Err(_) => format!("was not ready after {READY_WITHIN:?}"),
         };
-        let log = fs::read_to_string(log)?;
+        let log = fs::read_to_string(&self.log)?;
         let tail = log.lines().skip(log.lines().count().saturating_sub(10)).collect::<Vec<_>>().join("\n");
-        bail!("{} {problem} on {}:\n{tail}", subject.name, job.workload)
+        bail!("{} {problem} on {}:\n{tail}", self.name, self.workload)
+    }
+
+    /// Waits until a standby has filled its cache, which shows as two seconds with almost no work.
+    pub async fn stand_by(&mut self) -> Result<()> {
+        let (quiet, mut line) = (Duration::from_secs(2), String::new());
+        while self.started.elapsed() < READY_WITHIN {
+            let before = self.cpu()?;
+            let spoke = tokio::time::timeout(quiet, self.stdout.read_line(&mut line)).await.is_ok();
+            ensure!(!spoke, "{} worked or ended while another replica led", self.name);
+            if self.cpu()? - before < quiet / 50 {
+                return Ok(());
+            }
+        }
+        bail!("{} did not settle as a standby", self.name)
+    }
+
+    /// Sends SIGTERM, and returns the time just before.
+    pub fn terminate(&mut self) -> Result<Instant> {
+        let (pid, now) = (Pid::from_raw(self.pid()?.try_into()?), Instant::now());
+        kill(pid, Signal::SIGTERM)?;
+        Ok(now)
     }
 
     /// User and system time of all threads so far. `/proc` would round it to hundredths of a second.

@@ -86,6 +86,7 @@ fn judge(target: Target, summaries: &[Summary]) -> Result<(bool, String), &'stat
             let ratio = ours.median / named(LIMIT)?.median;
             Ok((ratio <= allowed, format!("{ratio:.2}x the limit")))
         }
+        Target::AtMost(most) => Ok((ours.max <= most, format!("{:.3} in the worst run", ours.max))),
         Target::Exactly(count) => {
             Ok(([ours.min, ours.max] == [count as f64; 2], format!("{} to {}", ours.min, ours.max)))
         }
@@ -124,6 +125,12 @@ mod tests {
     fn one_inexact_run_is_a_miss() {
         assert_eq!(report(Target::Exactly(4), &[(STEERSMAN, &[4.0, 4.0, 4.0])]).1, 0);
         assert_eq!(report(Target::Exactly(4), &[(STEERSMAN, &[4.0, 4.0, 5.0])]).1, 1);
+    }
+
+    #[test]
+    fn one_slow_run_is_a_miss() {
+        assert_eq!(report(Target::AtMost(0.5), &[(STEERSMAN, &[0.1, 0.5])]).1, 0);
+        assert_eq!(report(Target::AtMost(0.5), &[(STEERSMAN, &[0.1, 0.1, 0.6])]).1, 1);
     }
 
     #[test]

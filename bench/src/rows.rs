@@ -21,6 +21,7 @@ pub enum Measure {
     RestartWrites,
     Wall,
     Cpu,
+    HandOver,
 }
 
 impl Measure {
@@ -37,6 +38,7 @@ impl Measure {
             Self::RestartWrites => ("restart-writes", "requests", 0),
             Self::Wall => ("wall", "s", 2),
             Self::Cpu => ("cpu", "s", 2),
+            Self::HandOver => ("hand-over", "s", 3),
         }
     }
 }
@@ -50,6 +52,8 @@ pub enum Target {
     NearLimit(f64),
     /// In every run.
     Exactly(usize),
+    /// In every run.
+    AtMost(f64),
     /// Published, not judged.
     None,
 }
@@ -61,6 +65,7 @@ impl fmt::Display for Target {
             Self::Beats(ratio) => write!(f, "{ratio}x less than the best peer"),
             Self::NearLimit(ratio) => write!(f, "within {ratio}x of the server's limit"),
             Self::Exactly(count) => write!(f, "exactly {count}"),
+            Self::AtMost(most) => write!(f, "at most {most}"),
             Self::None => write!(f, "none"),
         }
     }
@@ -95,6 +100,7 @@ pub fn all(args: &Args) -> Vec<Row> {
         (ColdStart(replicas), ColdCpu, Beats(2.5)),
         (ColdStart(replicas), ViewCpu, Beats(4.0)),
         (ColdStart(replicas), ColdWall, Beats(2.0)),
+        (Succession(replicas), HandOver, AtMost(0.5)),
         (Memory(distinct), Settled, Beats(5.0)),
         (Memory(distinct), Peak, Beats(5.0)),
         (ColdStart(distinct), ColdCpu, None),

@@ -23,18 +23,23 @@ pub enum Scenario {
     ColdStart(Population),
     /// With this many workers.
     Converge(Population, usize),
+    /// A leader stops, and its standby takes over.
+    Succession(Population),
     Memory(Population),
 }
 
 impl Scenario {
     pub fn population(self) -> Population {
-        let (Self::ColdStart(population) | Self::Converge(population, _) | Self::Memory(population)) = self;
+        let (Self::ColdStart(population)
+        | Self::Converge(population, _)
+        | Self::Succession(population)
+        | Self::Memory(population)) = self;
         population
     }
 
     fn job(self) -> Job {
         let workers = if let Self::Converge(_, workers) = self { Some(workers) } else { None };
-        Job { workload: self.population().workload(), objects: self.population().size, workers }
+        Job { workload: self.population().workload(), objects: self.population().size, workers, lease: None }
     }
 }
 
@@ -60,6 +65,7 @@ impl Bench<'_> {
             match scenario {
                 Scenario::ColdStart(_) => self.cold_start(scenario, wants(Measure::ViewCpu)).await?,
                 Scenario::Converge(..) => self.converge(scenario, wants(Measure::RestartWrites)).await?,
+                Scenario::Succession(_) => self.hand_over(scenario).await?,
                 Scenario::Memory(population) => {
                     // Populations settle side by side when they fit.
                     if process::mebibytes("/proc/meminfo", "MemAvailable:")?
@@ -118,6 +124,29 @@ impl Bench<'_> {
                     add(Measure::RestartWrites, cluster.writes_once_quiet().await?.all - after.all);
                     running.stop().await?;
                 }
+            }
+        }
+        Ok(())
+    }
+
+    async fn hand_over(&mut self, scenario: Scenario) -> Result<()> {
+        let cluster = self.store.start(scenario.population()).await?;
+        let mut leases = 0..;
+        for round in 0..self.args.repeats {
+            for subject in in_turn(&self.subjects, Aim::HandOver, round) {
+                eprintln!("hand-over: {}, round {}", subject.name, round + 1);
+                let job = Job { lease: leases.next(), ..scenario.job() };
+                let mut leader = Running::start(subject, job, cluster.kubeconfig()).await?;
+                let mut standby = Running::spawn(subject, Job { objects: 1, ..job }, cluster.kubeconfig())?;
+                standby.stand_by().await?;
+                // So that the signal comes at any point of a peer's polling.
+                tokio::time::sleep(Duration::from_secs(2).mul_f64(fastrand::f64())).await;
+                let signalled = leader.terminate()?;
+                standby.ready().await?;
+                let took = standby.ready_at - signalled;
+                self.samples.add(scenario, Measure::HandOver, subject.name, took.as_secs_f64());
+                leader.stop().await?;
+                standby.stop().await?;
             }
         }
         Ok(())

@@ -17,6 +17,7 @@ pub enum Aim {
     Start,
     Memory,
     Writes,
+    HandOver,
 }
 
 pub struct Subject {
@@ -28,12 +29,14 @@ pub struct Subject {
 }
 
 const ALL: &[Aim] = &[Aim::Start, Aim::Memory, Aim::Writes];
+/// kube-runtime has no leader election.
+const ELECTING: &[Aim] = &[Aim::Start, Aim::Memory, Aim::Writes, Aim::HandOver];
 const READS: &[Aim] = &[Aim::Start, Aim::Memory];
 
 #[rustfmt::skip]
 const VARIANTS: &[(&str, &[Aim], &str)] = &[
-    (STEERSMAN,             ALL,            ""),
-    ("go/default",          ALL,            ""),
+    (STEERSMAN,             ELECTING,       ""),
+    ("go/default",          ELECTING,       ""),
     ("go/stream",           READS,          "--tuned"),
     ("go/stream-gc-400",    &[Aim::Start],  "--tuned GOGC=400"),
     ("go/stream-gc-off",    &[Aim::Start],  "--tuned GOGC=off GOMEMLIMIT=2GiB"),
@@ -45,6 +48,7 @@ const VARIANTS: &[(&str, &[Aim], &str)] = &[
     ("go/tuned",            &[Aim::Writes], "--tuned GOGC=400"),
     ("go/tuned-http1",      &[Aim::Writes], "--tuned GOGC=400 DISABLE_HTTP2=1"),
     ("go/read-your-writes", &[Aim::Writes], "--tuned --read-your-writes GOGC=400"),
+    ("go/poll-100ms",       &[Aim::HandOver], "--tuned --retry-period=100ms"),
     ("kube/default",        ALL,            ""),
     ("kube/pages",          ALL,            "--tuned --list=pages"),
     ("kube/whole",          &[Aim::Start],  "--tuned --list=whole"),

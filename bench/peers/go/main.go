@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -25,6 +26,8 @@ var (
 	workers        = flag.Int("workers", 0, "reconciles at once; 0 is the framework's default")
 	tuned          = flag.Bool("tuned", false, "no managedFields, deep copies, gzip or needless wake-ups")
 	readYourWrites = flag.Bool("read-your-writes", false, "reads wait for the cache to see earlier writes")
+	lease          = flag.String("lease", "", "work only while holding this Lease in the namespace default")
+	retryPeriod    = flag.Duration("retry-period", 2*time.Second, "how often the Lease is renewed and polled")
 )
 
 var handled atomic.Int64
@@ -67,7 +70,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	return manager.Start(context.Background())
+	return manager.Start(ctrl.SetupSignalHandler())
 }
 
 func newManager() (ctrl.Manager, error) {
@@ -87,6 +90,15 @@ func newManager() (ctrl.Manager, error) {
 		Client:  client.Options{Cache: &client.CacheOptions{EnableReadYourWritesConsistency: readYourWrites}},
 	}
 	options.Controller.MaxConcurrentReconciles = *workers
+	if *lease != "" {
+		warm := true
+		options.LeaderElection = true
+		options.LeaderElectionID = *lease
+		options.LeaderElectionNamespace = "default"
+		options.LeaderElectionReleaseOnCancel = true
+		options.RetryPeriod = retryPeriod
+		options.Controller.EnableWarmup = &warm
+	}
 	if *tuned {
 		config.DisableCompression = true
 		options.Cache.DefaultTransform = cache.TransformStripManagedFields()

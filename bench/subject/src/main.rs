@@ -15,7 +15,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use parking_lot::Mutex;
-use steersman::{AnyController, View, prelude::*};
+use steersman::{AnyController, Flags, View, prelude::*};
 use types::{Owner, OwnerStatus, Widget};
 
 #[derive(Parser)]
@@ -28,6 +28,9 @@ struct Args {
     /// Reconciles at once.
     #[arg(long)]
     workers: Option<usize>,
+    /// Work only while holding this Lease in the namespace `default`.
+    #[arg(long)]
+    lease: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -122,6 +125,10 @@ async fn main() -> anyhow::Result<()> {
             args.configure(Controller::new("owner", kind::<Owner>(), converge).owns(kind::<ConfigMap>()))
         }
     };
+    if let Some(lease) = &args.lease {
+        let flags = ["--leader-elect", "--leader-election-id", lease, "--health-probe-bind-address=0"];
+        return Ok(Operator::new("bench").controller(controller).run(Flags::from_args(flags)?).await?);
+    }
     let _manager = Manager::builder("bench", Client::connect().await?).controller(controller).start().await?;
     std::future::pending().await
 }
