@@ -6,7 +6,7 @@ use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use steersman_wire::{DecodeOptions, EventType, Object};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::{
     error::{Error, Reason, Result},
@@ -14,6 +14,9 @@ use crate::{
 };
 
 const WATCH_LASTS: Duration = Duration::from_secs(300);
+/// Pings take longer than the renew deadline to find a dead connection. So for this long after a
+/// timeout, requests use HTTP/1.1, where a timeout closes its connection.
+const DETOUR: Duration = Duration::from_secs(15);
 
 /// A Lease as JSON, so that a write keeps the fields that others have put there.
 #[derive(Clone)]
@@ -84,21 +87,22 @@ pub(super) struct Lease {
     pub namespace: String,
     pub name: String,
     pub patience: Duration,
-    pub lane: Lane,
+    /// When a request last went unanswered.
+    pub timed_out: Option<Instant>,
 }
 
 impl Lease {
     /// The path is known, so that no call waits for discovery.
     fn call(&self, method: Method) -> Call {
         let mut call = Call::get("/apis/coordination.k8s.io/v1/namespaces");
-        (call.method, call.lane) = (method, self.lane);
+        let suspect = self.timed_out.is_some_and(|at| at.elapsed() < DETOUR);
+        (call.method, call.lane) = (method, if suspect { Lane::Bulk } else { Lane::Lease });
         call.segment(&self.namespace).segment("leases")
     }
 
     async fn send(&mut self, call: Call) -> Result<Record> {
         let Ok(reply) = timeout(self.patience, self.transport.fetch(&call)).await else {
-            // Pings would take longer than the renew deadline to find a dead connection, so try another.
-            self.lane = if self.lane == Lane::Lease { Lane::Bulk } else { Lane::Lease };
+            self.timed_out = Some(Instant::now());
             return Err(Error::new(Reason::Timeout, format!("no answer within {:?}", self.patience)));
         };
         Record::checked(reply?.json()?)

@@ -17,7 +17,7 @@ pub use self::settings::LeaderElection;
 use crate::{
     error::{Error, Reason, Result},
     metrics,
-    transport::{Fence, Lane, Transport},
+    transport::{Fence, Transport},
 };
 
 /// What others may know of an election.
@@ -53,7 +53,7 @@ impl Elector {
             namespace: settings.namespace.as_deref().unwrap_or(transport.default_namespace()).to_owned(),
             name: settings.name.clone(),
             patience: (settings.renew_deadline / 2).max(Duration::from_secs(1)),
-            lane: Lane::Lease,
+            timed_out: None,
         };
         let standing = Standing {
             lease: format!("{}/{}", lease.namespace, lease.name),

@@ -1,16 +1,14 @@
-use std::{
-    fs,
-    process::Stdio,
-    sync::Arc,
-    time::Duration,
-};
+use std::{fs, process::Stdio, sync::Arc, time::Duration};
 
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use serde_json::json;
 use steersman::prelude::*;
 use steersman::{LeaderElection, Patch, Reason, Task};
 use steersman_test::{Proxy, eventually, proxy::Request};
-use tokio::{sync::Notify, time::{Instant, sleep}};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
 
 use super::*;
 use crate::support::{Notes, Widget};
