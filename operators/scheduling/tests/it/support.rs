@@ -4,16 +4,16 @@ use std::{
     env, fs,
     io::{self, Write},
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use k8s_openapi::api::{core::v1::Pod, events::v1::Event};
 use scheduling_operator::{
+    elastic_quota::ElasticQuota,
     operator,
     pod_group::{LABEL, PodGroup},
 };
 use serde_json::{Value, json};
-use steersman::{Namespaces, Obj, Typed, prelude::*};
+use steersman::{Flags, Obj, Typed, prelude::*};
 use steersman_test::{ControlPlane, Proxy, eventually};
 use tokio::sync::OnceCell;
 
@@ -76,8 +76,15 @@ impl Cluster {
     }
 
     pub async fn start_on(&self, namespaces: &[&str]) -> Result<Manager> {
-        let operator = operator(1).namespaces(Namespaces::named(namespaces.iter().copied()));
-        let manager = operator.start(Client::new(self.proxy.config())?).await?;
+        let (probes, inspector) = ("--health-probe-bind-address=0", "--inspect-bind-address=127.0.0.1:0");
+        let flags = Flags::from_args([
+            probes,
+            inspector,
+            "--leader-elect=false",
+            "--namespace",
+            &namespaces.join(","),
+        ])?;
+        let manager = operator(1).configure(Client::new(self.proxy.config())?, &flags)?.start().await?;
         manager.synced().await;
         Ok(manager)
     }
@@ -96,21 +103,32 @@ impl Cluster {
         let reads: Vec<_> = requests.iter().filter(pods_here).filter(|request| !request.is_watch()).collect();
         assert!(reads.len() <= 1 && reads.iter().all(|request| request.is_list()), "{reads:#?}");
 
-        // Nothing to wait on shows that nothing happens, so each run gets a moment to go wrong.
-        let moment = || tokio::time::sleep(Duration::from_millis(300));
         self.proxy.clear();
-        moment().await;
-        manager.stop().await?;
+        self.stop_when_idle(manager).await?;
         let late: Vec<_> =
             self.proxy.matching(|request| request.is_write() && request.resource() != "events");
         assert!(late.is_empty(), "written when idle: {late:#?}");
 
         self.proxy.clear();
-        let restarted = self.start().await?;
-        moment().await;
-        restarted.stop().await?;
+        self.stop_when_idle(self.start().await?).await?;
         assert!(self.proxy.writes().is_empty(), "written after a restart: {:#?}", self.proxy.writes());
         Ok(())
+    }
+
+    /// Asks the inspector until every group and quota has been reconciled, and none is queued.
+    async fn stop_when_idle(&self, manager: Manager) -> Result {
+        let objects = self.user.list::<PodGroup>(Query::all()).await?.len()
+            + self.user.list::<ElasticQuota>(Query::all()).await?.len();
+        let inspector = kube::Client::try_from(kube::Config::new(
+            format!("http://{}", manager.address("inspector").unwrap()).parse()?,
+        ))?;
+        let idle = async || {
+            let seen: Value = inspector.request(http::Request::get("/json").body(Vec::new())?).await?;
+            anyhow::ensure!(seen["recent"]["total"] == objects && seen["queue"]["total"] == 0, "{seen:#}");
+            Ok(())
+        };
+        eventually("the operator to be idle", idle).await?;
+        Ok(manager.stop().await?)
     }
 
     pub async fn apply(&self, object: Value) -> Result {
