@@ -1,5 +1,7 @@
 //! The PodGroup and ElasticQuota controllers of scheduler-plugins.
 
+#![allow(clippy::duplicated_attributes, reason = "it mistakes two columns of one type for a repeat")]
+
 pub mod elastic_quota;
 pub mod pod_group;
 
