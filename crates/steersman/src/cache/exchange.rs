@@ -43,7 +43,7 @@ impl Exchange {
     pub fn stored(mut self, entry: &Entry) -> Vec<u64> {
         self.unanswered_write = false;
         let informers = self.watched.around(&entry.key());
-        let changes = informers.iter().filter_map(|informer| informer.observe(entry, true));
+        let changes = informers.iter().filter_map(|informer| informer.observe(entry));
         changes.filter_map(|change| change.stamp()).chain([entry.stamp()]).collect()
     }
 
@@ -54,6 +54,13 @@ impl Exchange {
         if let Some(key) = &self.key {
             for informer in self.watched.around(key) {
                 uids.clone().for_each(|uid| drop(informer.update(|store| store.kill(key, uid))));
+                // The watch has to deliver every earlier object of this name before one that it already holds.
+                if !self.held.iter().any(|held| Some(held.uid()) == uid) {
+                    informer.update(|store| {
+                        store.missing(key);
+                        None
+                    });
+                }
             }
         }
         uid.map(Entry::deletion_stamp).into_iter().collect()

@@ -6,6 +6,7 @@ use std::{
     },
 };
 
+use hashbrown::HashSet;
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use prometheus_client::metrics::gauge::Gauge;
 use steersman_wire::{Header, Object};
@@ -121,6 +122,10 @@ impl Informer {
 
     pub fn has_synced(&self) -> bool {
         self.store.read().detail.is_some()
+    }
+
+    pub(super) fn has_whole_objects(&self, gvk: &Gvk) -> bool {
+        self.gvk == *gvk && self.store.read().detail == Some(Detail::Full)
     }
 
     fn usable(store: &Store, detail: &Detail) -> Result<(), Uncached> {
@@ -243,7 +248,7 @@ impl Informer {
     }
 
     /// Takes an object from the reply to some other request. Returns the change that it made.
-    pub(super) fn observe(&self, entry: &Entry, written: bool) -> Option<Change> {
+    pub(super) fn observe(&self, entry: &Entry) -> Option<Change> {
         let key = entry.key();
         if (1..=self.store.read().version()).contains(&entry.version) {
             return None;
@@ -260,10 +265,23 @@ impl Informer {
         self.update(|store| match packed {
             Some(packed) => store.learn(&key, packed, entry.version),
             None => {
-                written.then(|| store.doubt(Some(&key)));
+                (!store.has_passed(key.path(), entry.version)).then(|| store.doubt(Some(&key)));
                 None
             }
         })
+    }
+
+    /// Takes what a whole live list says is absent. Its objects have been observed.
+    pub(super) fn observe_list(&self, query: &Query, version: u64, listed: &HashSet<&str>) {
+        self.update(|store| {
+            if store.version() < version {
+                let lookup = query.lookup();
+                store.table.add_index(&lookup.0);
+                let held = store.table.select(query, &lookup).unwrap_or_default();
+                store.listed(query, version, listed, &held);
+            }
+            None
+        });
     }
 
     /// Asks the server about one key. A list rather than a get, because it says as of which
@@ -285,7 +303,8 @@ impl Informer {
         let as_of = list.resource_version.parse().unwrap_or(0);
         self.update(|store| {
             store.settle(Some(key), asked);
-            store.learn(key, found.clone(), as_of)
+            let change = store.learn(key, found.clone(), as_of);
+            store.vet(change, as_of, asked)
         });
         Ok(if as_of == 0 { found } else { self.held(key) })
     }

@@ -1,5 +1,6 @@
 //! The shared cache: one store per watch, fed by its stream and by the replies to this process's requests.
 
+mod absences;
 mod change;
 mod dependents;
 mod exchange;

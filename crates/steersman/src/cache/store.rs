@@ -6,8 +6,8 @@ use std::{collections::VecDeque, sync::Arc};
 use hashbrown::{HashMap, HashSet};
 use smallvec::SmallVec;
 
-use super::{Change, Via, table::Table};
-use crate::object::{Detail, Entry, Key};
+use super::{Change, Via, absences::Absences, table::Table};
+use crate::object::{Detail, Entry, Key, Query};
 
 /// Beyond this many doubted keys, it is cheaper to check the whole store.
 const MOST_DOUBTS: usize = 64;
@@ -32,7 +32,8 @@ pub(super) struct Store {
     tombstones: HashMap<u64, Tick>,
     buried: HashSet<u64>,
     burial_order: VecDeque<u64>,
-    /// Keys that a write with an unknown outcome may have changed.
+    absences: Absences,
+    /// Keys of which the server may know more, as after a write with an unknown outcome.
     doubts: HashMap<Key, Tick>,
     all_doubted: Option<Tick>,
     now: Tick,
@@ -84,9 +85,25 @@ impl Store {
         Change::between(old, entry, via)
     }
 
+    /// Doubts the key of a change that a live read may have outrun.
+    pub fn vet(&mut self, change: Option<Change>, as_of: u64, asked: Tick) -> Option<Change> {
+        if let Some(Change { old, new: Some(new), .. }) = &change
+            && self.absences.contradict(
+                new,
+                old.as_ref().is_none_or(|old| old.uid() != new.uid()),
+                as_of,
+                asked,
+            )
+        {
+            self.doubt(Some(&new.key()));
+        }
+        change
+    }
+
     /// The stream has reached a version.
     pub fn advance(&mut self, version: u64) {
         self.version = self.version.max(version);
+        self.absences.pass(self.version);
         if self.ahead.len() >= self.sweep_at {
             self.sweep();
         }
@@ -114,7 +131,8 @@ impl Store {
             let told = self.was_told(path, version, entry.detail());
             Change::between(Some(entry.clone()), self.table.get(path).cloned(), Via::Late).filter(|_| !told)
         } else {
-            self.set(path, (!deleted).then(|| entry.clone()), Via::Event)
+            let change = self.set(path, (!deleted).then(|| entry.clone()), Via::Event);
+            self.vet(change, version, 0)
         };
         self.advance(version);
         change
@@ -155,6 +173,30 @@ impl Store {
         None
     }
 
+    /// Takes a reply which shows that nothing had the key, but not at which version.
+    pub fn missing(&mut self, key: &Key) {
+        let now = self.tick();
+        self.absences.add_key(key, now);
+        // It arrived during the request, so which of the two is newer cannot be told.
+        if self.table.get(key.path()).is_some() {
+            self.doubt(Some(key));
+        }
+    }
+
+    /// Takes a live list, after its objects have been learned. `held` is what the store has for the same query.
+    pub fn listed(&mut self, query: &Query, version: u64, listed: &HashSet<&str>, held: &[Arc<Entry>]) {
+        self.absences.add_list(query, version);
+        for entry in held.iter().filter(|held| held.version <= version && !listed.contains(held.path())) {
+            self.doubt(Some(&entry.key()));
+        }
+    }
+
+    /// Whether the store knows a key as of this version or later.
+    pub fn has_passed(&self, path: &str, version: u64) -> bool {
+        (1..=self.ahead.get(&Path(path)).map_or(0, |ahead| ahead.version).max(self.version))
+            .contains(&version)
+    }
+
     /// Takes a whole list, which was asked for at `asked`.
     pub fn replace(
         &mut self,
@@ -189,7 +231,8 @@ impl Store {
             if !self.ahead.contains_key(&Path(entry.path())) {
                 let via =
                     if first && self.table.get(entry.path()).is_none() { Via::Start } else { Via::Event };
-                changes.extend(self.set(entry.path(), (exists && !dead).then(|| entry.clone()), via));
+                let change = self.set(entry.path(), (exists && !dead).then(|| entry.clone()), via);
+                changes.extend(self.vet(change, version, asked));
             }
         }
         let confirmed =

@@ -115,7 +115,7 @@ impl Table {
     }
 
     pub fn add_index(&mut self, lookup: &Lookup) {
-        if self.indexes.iter().any(|index| index.lookup == *lookup) {
+        if lookup.is_scan() || self.indexes.iter().any(|index| index.lookup == *lookup) {
             return;
         }
         if self.indexes.len() == MOST_INDEXES {

@@ -146,7 +146,24 @@ impl Watched {
 
     /// Takes an object that was read live, so that no later read from the cache is older.
     pub fn observe(&self, entry: &Entry) {
-        self.around(&entry.key()).iter().for_each(|informer| drop(informer.observe(entry, false)));
+        self.around(&entry.key()).iter().for_each(|informer| drop(informer.observe(entry)));
+    }
+
+    /// The same for a live list, taken at `version`. Without a limit, it also shows what is absent.
+    pub fn observe_list(&self, gvk: &Gvk, query: &Query, entries: &[Arc<Entry>], version: u64) {
+        entries.iter().for_each(|entry| self.observe(entry));
+        let overlaps = |informer: &Arc<Informer>| {
+            let namespaces = informer.scope.namespace.as_ref().zip(query.filter.namespace.as_ref());
+            let readable = !query.needs_whole_objects() || informer.has_whole_objects(gvk);
+            namespaces.is_none_or(|(own, listed)| own == listed)
+                && informer.scope.can_check(&query.filter)
+                && readable
+        };
+        let informers: Vec<_> = self.all().into_iter().filter(overlaps).collect();
+        if query.limit.is_none() && !informers.is_empty() {
+            let listed = entries.iter().map(|entry| entry.path()).collect();
+            informers.iter().for_each(|informer| informer.observe_list(query, version, &listed));
+        }
     }
 }
 

@@ -290,8 +290,8 @@ impl Client {
         query: &Query,
         detail: &Detail,
     ) -> Result<Vec<Arc<Entry>>> {
-        let (mut entries, _) = self.list_pages(resource, query, detail).await?;
-        entries.iter().for_each(|entry| watched.observe(entry));
+        let (mut entries, version) = self.list_pages(resource, query, detail).await?;
+        watched.observe_list(&resource.gvk, query, &entries, version.parse().unwrap_or(0));
         entries.sort_by(|a, b| a.path().cmp(b.path()));
         Ok(entries)
     }
