@@ -125,10 +125,7 @@ async fn main() -> anyhow::Result<()> {
             args.configure(Controller::new("owner", kind::<Owner>(), converge).owns(kind::<ConfigMap>()))
         }
     };
-    if let Some(lease) = &args.lease {
-        let flags = ["--leader-elect", "--leader-election-id", lease, "--health-probe-bind-address=0"];
-        return Ok(Operator::new("bench").controller(controller).run(Flags::from_args(flags)?).await?);
-    }
-    let _manager = Manager::builder("bench", Client::connect().await?).controller(controller).start().await?;
-    std::future::pending().await
+    let election = args.lease.iter().flat_map(|lease| ["--leader-elect", "--leader-election-id", lease]);
+    let flags = Flags::from_args(election.chain(["--health-probe-bind-address=0"]))?;
+    Ok(Operator::new("bench").controller(controller).run(flags).await?)
 }
