@@ -278,9 +278,9 @@ async fn token_and_ca_rotation() -> Result {
 #[tokio::test]
 async fn it_takes_turns_with_client_go() -> Result {
     let (f, notes, folder) = (Fixture::new().await?, Notes::default(), tempfile::tempdir()?);
-    let Ok(program) = f.plane.program("kube-scheduler") else {
-        anyhow::ensure!(std::env::var_os("STEERSMAN_KUBE_SCHEDULER").is_none(), "there is no kube-scheduler");
-        eprintln!("skipped: there is no kube-scheduler");
+    let named = std::env::var_os("STEERSMAN_KUBE_SCHEDULER").map(Into::into);
+    let Some(program) = named.or_else(|| f.plane.program("kube-scheduler").ok()) else {
+        eprintln!("skipped: kube-scheduler was not found, and STEERSMAN_KUBE_SCHEDULER is not set");
         return Ok(());
     };
     let (config, log) = (folder.path().join("config.json"), folder.path().join("log"));
