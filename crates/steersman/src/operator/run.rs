@@ -27,9 +27,8 @@ impl Operator {
     /// Sets up logs, connects, and runs until SIGINT or SIGTERM. Then it lets running work finish.
     ///
     /// Fails if the kubeconfig, a flag, a port or a controller's set-up is unusable, if a task fails for
-    /// good, if the work outlasts the shutdown timeout, or if a second signal comes.
-    /// An unreachable server and a
-    /// missing permission are logged and retried.
+    /// good, if the work outlasts the shutdown timeout, or if a second signal comes. An unreachable
+    /// server and a missing permission are logged and retried.
     pub async fn run(self, flags: Flags) -> Result<()> {
         #[cfg(feature = "otlp")]
         let exporter = super::otlp::Exporter::from_env(&self.name)?;
