@@ -27,6 +27,6 @@ pub mod proxy;
 mod wait;
 
 pub use error::Error;
-pub use plane::{Builder, ControlPlane};
+pub use plane::{Builder, ControlPlane, WebhookHost};
 pub use proxy::Proxy;
 pub use wait::{Outcome, Wait, eventually};

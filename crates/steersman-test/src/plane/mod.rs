@@ -4,6 +4,7 @@ mod apiserver;
 mod etcd;
 mod objects;
 mod server;
+mod webhooks;
 
 use std::{
     collections::HashMap,
@@ -13,6 +14,7 @@ use std::{
 
 use tokio::sync::{Mutex, OnceCell};
 
+pub use self::webhooks::WebhookHost;
 use self::{apiserver::ApiServer, etcd::Etcd, server::Launcher};
 use crate::{
     assets,

@@ -19,7 +19,7 @@ use crate::{
     eventually, manifest,
 };
 
-const CRD: &str = "CustomResourceDefinition";
+pub(super) const CRD: &str = "CustomResourceDefinition";
 const FIELD_MANAGER: &str = "steersman-test";
 
 impl ControlPlane {
@@ -61,7 +61,7 @@ impl ControlPlane {
         self.apply_all(namespace, manifest::parse("manifest", text)?).await
     }
 
-    async fn apply_all(&self, namespace: &str, objects: Vec<Value>) -> Result<Vec<DynamicObject>> {
+    pub(super) async fn apply_all(&self, namespace: &str, objects: Vec<Value>) -> Result<Vec<DynamicObject>> {
         let client = connect(self.config())?;
         let mut applied = Vec::new();
         for (index, object) in objects.into_iter().enumerate() {

@@ -153,7 +153,8 @@ impl Declared<'_> {
         let of_crd = || self.crd_of(kind)?.name().split('.').next();
         // A wrong guess would give a webhook that is never called, and nothing would say so.
         let plural = kind.plural.as_deref().or_else(of_crd).map(str::to_owned);
-        plural.ok_or_else(|| Error::usage(format!("the plural of {} is not known; give it", kind.gvk)))
+        plural
+            .ok_or_else(|| Error::usage(format!("the plural of {} is not known; set its `plural`", kind.gvk)))
     }
 
     /// The names of the CRDs that are converted.

@@ -82,6 +82,12 @@ impl<H: View + Serialize> Conversion<H> {
         self
     }
 
+    /// The resource of a kind that was named at run time, such as `tfjobs`, by which its CRD is found.
+    pub fn plural(mut self, plural: &str) -> Self {
+        self.0.hub.plural = Some(plural.to_owned().into());
+        self
+    }
+
     /// For tests: converts an object of any version to each of the others and back.
     ///
     /// Fails if a conversion does, or if the object comes back changed; the error names the fields.

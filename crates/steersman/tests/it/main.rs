@@ -10,3 +10,4 @@ mod production;
 mod quantity;
 mod schema;
 mod support;
+mod webhook;
