@@ -4,6 +4,7 @@ mod cluster;
 mod population;
 mod process;
 mod report;
+mod reviews;
 mod rows;
 mod scenario;
 mod subject;
@@ -41,6 +42,9 @@ struct Args {
     /// Owners to converge.
     #[arg(long, default_value = "2000", value_parser = positive)]
     owners: usize,
+    /// AdmissionReviews in each run of `default-pod`.
+    #[arg(long, default_value = "10000", value_parser = positive)]
+    reviews: usize,
     /// Numbers of workers to converge with.
     #[arg(long, value_delimiter = ',', default_value = "1,16,256", value_parser = positive)]
     workers: Vec<usize>,
@@ -82,7 +86,7 @@ async fn main() -> Result<ExitCode> {
     let folder = target.join("bench");
     std::fs::create_dir_all(&folder)?;
     let store = cluster::Store { etcd: subject::build_go("etcd", &folder).await?, folder: folder.clone() };
-    for row in &rows {
+    for row in rows.iter().filter(|row| !matches!(row.scenario, scenario::Scenario::Admission(_))) {
         store.load(row.scenario.population()).await?;
     }
     if args.load_only {

@@ -13,6 +13,7 @@ use nix::{
     time::clock_getcpuclockid,
     unistd::Pid,
 };
+use steersman_test::WebhookHost;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, ChildStdout, Command},
@@ -53,7 +54,20 @@ impl Running {
         Ok(running)
     }
 
+    /// Like [`start`](Self::start), for a subject that serves a webhook at `host`.
+    pub async fn serve(subject: &Subject, job: Job, kubeconfig: &Path, host: &WebhookHost) -> Result<Self> {
+        let mut flags = host.args();
+        flags.retain(|flag| flag.starts_with("--webhook-port") || flag.starts_with("--webhook-cert-path"));
+        let mut running = Self::launch(subject, job, kubeconfig, &flags)?;
+        running.ready().await?;
+        Ok(running)
+    }
+
     pub fn spawn(subject: &Subject, job: Job, kubeconfig: &Path) -> Result<Self> {
+        Self::launch(subject, job, kubeconfig, &[])
+    }
+
+    fn launch(subject: &Subject, job: Job, kubeconfig: &Path, more: &[String]) -> Result<Self> {
         let (flags, variables): (Vec<_>, Vec<_>) =
             subject.settings.split_whitespace().partition(|w| w.starts_with("--"));
         let log = tempfile::NamedTempFile::new()?;
@@ -63,6 +77,7 @@ impl Running {
             .args(job.workers.map(|workers| format!("--workers={workers}")))
             .args(job.lease.map(|lease| format!("--lease=bench-{lease}")))
             .args(flags)
+            .args(more)
             .env_clear()
             .env("KUBECONFIG", kubeconfig)
             .envs(variables.iter().filter_map(|word| word.split_once('=')))

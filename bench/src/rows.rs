@@ -22,6 +22,9 @@ pub enum Measure {
     Wall,
     Cpu,
     HandOver,
+    /// The inverse of requests per CPU second.
+    ReviewCpu,
+    ReviewP99,
 }
 
 impl Measure {
@@ -38,6 +41,8 @@ impl Measure {
             Self::RestartWrites => ("restart-writes", "requests", 0),
             Self::Wall => ("wall", "s", 2),
             Self::Cpu => ("cpu", "s", 2),
+            Self::ReviewCpu => ("cpu-per-review", "µs", 0),
+            Self::ReviewP99 => ("p99", "ms", 2),
             Self::HandOver => ("hand-over", "s", 3),
         }
     }
@@ -82,6 +87,7 @@ impl Row {
         let measure = self.measure.format().0;
         match self.scenario {
             Scenario::Converge(_, workers) => format!("converge-{workers}/{measure}"),
+            Scenario::Admission(_) => format!("default-pod/{measure}"),
             other => format!("{}/{measure}", other.population().name()),
         }
     }
@@ -94,6 +100,7 @@ pub fn all(args: &Args) -> Vec<Row> {
     let replicas = population(Shape::Replicas, args.pods);
     let distinct = population(Shape::Distinct, args.pods);
     let custom = population(Shape::Custom, args.widgets);
+    let admission = Admission(population(Shape::Distinct, 200));
     let mut rows = vec![
         (Memory(replicas), Settled, Beats(10.0)),
         (Memory(replicas), Peak, Beats(10.0)),
@@ -109,6 +116,8 @@ pub fn all(args: &Args) -> Vec<Row> {
         (Memory(custom), Peak, None),
         (ColdStart(custom), ColdCpu, Beats(2.0)),
         (ColdStart(custom), ColdWall, NearLimit(1.3)),
+        (admission, ReviewCpu, Beats(2.0)),
+        (admission, ReviewP99, None),
     ];
     for &workers in &args.workers {
         let converge = Converge(population(Shape::Owners, args.owners), workers);

@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use steersman_test::{ControlPlane, WebhookHost};
 
 use crate::{
     Args,
@@ -10,6 +11,7 @@ use crate::{
     population::Population,
     process::{self, Job, Running},
     report::{LIMIT, Samples},
+    reviews::Reviews,
     rows::{Measure, Row},
     subject::{Aim, STEERSMAN, Subject},
 };
@@ -25,6 +27,8 @@ pub enum Scenario {
     Converge(Population, usize),
     /// A leader stops, and its standby takes over.
     Succession(Population),
+    /// A webhook defaults these Pods, which are never stored.
+    Admission(Population),
     Memory(Population),
 }
 
@@ -33,6 +37,7 @@ impl Scenario {
         let (Self::ColdStart(population)
         | Self::Converge(population, _)
         | Self::Succession(population)
+        | Self::Admission(population)
         | Self::Memory(population)) = self;
         population
     }
@@ -66,6 +71,7 @@ impl Bench<'_> {
                 Scenario::ColdStart(_) => self.cold_start(scenario, wants(Measure::ViewCpu)).await?,
                 Scenario::Converge(..) => self.converge(scenario, wants(Measure::RestartWrites)).await?,
                 Scenario::Succession(_) => self.hand_over(scenario).await?,
+                Scenario::Admission(_) => self.admit(scenario).await?,
                 Scenario::Memory(population) => {
                     // Populations settle side by side when they fit.
                     if process::mebibytes("/proc/meminfo", "MemAvailable:")?
@@ -147,6 +153,28 @@ impl Bench<'_> {
                 self.samples.add(scenario, Measure::HandOver, subject.name, took.as_secs_f64());
                 leader.stop().await?;
                 standby.stop().await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn admit(&mut self, scenario: Scenario) -> Result<()> {
+        let plane = ControlPlane::builder().etcd(&self.store.etcd).start().await?;
+        let (reviews, count) = (Reviews::of(scenario.population(), &plane).await?, self.args.reviews);
+        let job = Job { workload: "default-pods", ..scenario.job() };
+        for round in 0..self.args.repeats {
+            for subject in in_turn(&self.subjects, Aim::Admission, round) {
+                eprintln!("default-pod: {}, round {}", subject.name, round + 1);
+                let host = WebhookHost::new()?;
+                let mut running = Running::serve(subject, job, plane.kubeconfig(), &host).await?;
+                let client = host.config()?.try_into()?;
+                reviews.verify(&client).await.context(subject.name)?;
+                let before = running.cpu()?;
+                let p99 = reviews.load(&client, count).await.context(subject.name)?;
+                let each = (running.cpu()? - before).as_secs_f64() / count as f64;
+                self.samples.add(scenario, Measure::ReviewCpu, subject.name, each * 1e6);
+                self.samples.add(scenario, Measure::ReviewP99, subject.name, p99.as_secs_f64() * 1e3);
+                running.stop().await?;
             }
         }
         Ok(())

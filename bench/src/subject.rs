@@ -18,6 +18,7 @@ pub enum Aim {
     Memory,
     Writes,
     HandOver,
+    Admission,
 }
 
 pub struct Subject {
@@ -29,8 +30,8 @@ pub struct Subject {
 }
 
 const ALL: &[Aim] = &[Aim::Start, Aim::Memory, Aim::Writes];
-/// kube-runtime has no leader election.
-const ELECTING: &[Aim] = &[Aim::Start, Aim::Memory, Aim::Writes, Aim::HandOver];
+/// kube-runtime has no leader election and no webhook server.
+const ELECTING: &[Aim] = &[Aim::Start, Aim::Memory, Aim::Writes, Aim::HandOver, Aim::Admission];
 const READS: &[Aim] = &[Aim::Start, Aim::Memory];
 
 #[rustfmt::skip]
@@ -49,6 +50,8 @@ const VARIANTS: &[(&str, &[Aim], &str)] = &[
     ("go/tuned-http1",      &[Aim::Writes], "--tuned GOGC=400 DISABLE_HTTP2=1"),
     ("go/read-your-writes", &[Aim::Writes], "--tuned --read-your-writes GOGC=400"),
     ("go/poll-100ms",       &[Aim::HandOver], "--tuned --retry-period=100ms"),
+    ("go/admit-gc-400",     &[Aim::Admission], "--tuned GOGC=400"),
+    ("go/admit-gc-off",     &[Aim::Admission], "--tuned GOGC=off GOMEMLIMIT=256MiB"),
     ("kube/default",        ALL,            ""),
     ("kube/pages",          ALL,            "--tuned --list=pages"),
     ("kube/whole",          &[Aim::Start],  "--tuned --list=whole"),

@@ -18,15 +18,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
 )
 
 var (
-	workload       = flag.String("workload", "", "pods, widgets or converge")
+	workload       = flag.String("workload", "", "pods, widgets, converge or default-pods")
 	objects        = flag.Int64("objects", 0, "print ready after handling this many objects")
 	workers        = flag.Int("workers", 0, "reconciles at once; 0 is the framework's default")
 	tuned          = flag.Bool("tuned", false, "no managedFields, deep copies, gzip or needless wake-ups")
 	readYourWrites = flag.Bool("read-your-writes", false, "reads wait for the cache to see earlier writes")
 	lease          = flag.String("lease", "", "work only while holding this Lease in the namespace default")
+	webhookPort    = flag.Int("webhook-port", 0, "the port on loopback for default-pods")
+	webhookCerts   = flag.String("webhook-cert-path", "", "the folder with tls.crt and tls.key")
 	retryPeriod    = flag.Duration("retry-period", 2*time.Second, "how often the Lease is renewed and polled")
 )
 
@@ -64,6 +67,8 @@ func run() error {
 		err = observe(manager, &Widget{})
 	case "converge":
 		err = converge(manager)
+	case "default-pods":
+		err = defaultPods(manager)
 	default:
 		err = fmt.Errorf("unknown workload %q", *workload)
 	}
@@ -90,6 +95,7 @@ func newManager() (ctrl.Manager, error) {
 		Client:  client.Options{Cache: &client.CacheOptions{EnableReadYourWritesConsistency: readYourWrites}},
 	}
 	options.Controller.MaxConcurrentReconciles = *workers
+	options.WebhookServer = webhook.NewServer(webhook.Options{Host: "127.0.0.1", Port: *webhookPort, CertDir: *webhookCerts})
 	if *lease != "" {
 		warm := true
 		options.LeaderElection = true
