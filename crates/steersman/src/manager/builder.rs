@@ -115,6 +115,7 @@ impl ManagerBuilder {
             failure: watch::Sender::new(None),
             stopped: Default::default(),
             parts: Mutex::default(),
+            troubles: Mutex::default(),
             addresses: Mutex::default(),
             stopping: CancellationToken::new(),
         }));

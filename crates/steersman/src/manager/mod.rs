@@ -79,6 +79,8 @@ struct Inner {
     failure: watch::Sender<Option<Error>>,
     stopped: tokio::sync::OnceCell<Result<()>>,
     parts: Mutex<Vec<part::Started>>,
+    /// What is wrong with a part, by its name.
+    troubles: Mutex<std::collections::BTreeMap<&'static str, String>>,
     addresses: Mutex<Vec<(&'static str, SocketAddr)>>,
     stopping: CancellationToken,
 }

@@ -65,6 +65,14 @@ impl Host {
         self.manager.upgrade().map(Manager)
     }
 
+    /// Sets or clears what [`Manager::problems`] says about this part.
+    pub fn report(&self, name: &'static str, problem: Option<String>) {
+        let Some(manager) = self.manager() else { return };
+        let mut troubles = manager.0.troubles.lock();
+        troubles.remove(name);
+        troubles.extend(problem.map(|problem| (name, problem)));
+    }
+
     /// Listens, unless the address is off, and makes the port known to [`Manager::address`].
     pub async fn bind(&self, name: &'static str, address: &BindAddress) -> Result<Option<Server>> {
         let server = Server::bind(name, address).await?;

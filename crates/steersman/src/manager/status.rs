@@ -28,6 +28,7 @@ impl Manager {
         controllers.iter().flat_map(|running| running.runner.subscriptions()).for_each(|s| note(s.health()));
         let election = self.0.leadership.iter().filter_map(|own| own.standing.lock().problem.clone());
         problems.extend(election.map(|error| error.to_string()));
+        problems.extend(self.0.troubles.lock().values().cloned());
         problems.extend(controllers.iter().flat_map(Running::problems));
         for task in self.0.tasks.lock().iter().map(|task| &task.supervisor) {
             problems.extend(

@@ -64,9 +64,11 @@ impl Operator {
         let (webhooks, namespaces) = (std::mem::take(&mut self.webhooks), self.namespaces.clone());
 
         Ok(Some(Part::new(Stage::Webhooks, move |host: Host| async move {
+            let reporter = host.clone();
+            let show = move |problem| reporter.report("webhooks", problem);
             let certificate = match &mut keeper {
                 Some(keeper) => {
-                    keeper.obtain().await;
+                    keeper.obtain(&show).await;
                     keeper.certificate()
                 }
                 None => flags.certificate_files().await?,
@@ -103,8 +105,9 @@ impl Operator {
                     stop.cancelled().await;
                     closing.cancel();
                 };
-                let keep = closing
-                    .run_until_cancelled(futures::future::OptionFuture::from(keeper.map(Keeper::keep)));
+                let keep = closing.run_until_cancelled(futures::future::OptionFuture::from(
+                    keeper.map(|keeper| keeper.keep(show)),
+                ));
                 tokio::join!(serving, close, keep);
             })
         })))

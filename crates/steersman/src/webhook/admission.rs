@@ -14,6 +14,7 @@ use kube::core::{
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use steersman_wire::DecodeError;
+use tracing::Instrument;
 
 use super::{
     Operation,
@@ -132,7 +133,16 @@ impl Admitting {
             response.uid = std::mem::take(&mut request.uid);
             version = review::version(&VERSIONS, &api_version)?;
             if self.rule.operations.contains(&request.operation) {
-                self.judge(Arc::new(self.call(&body, request)?), &mut response).await?;
+                let call = Arc::new(self.call(&body, request)?);
+                let span = tracing::info_span!(
+                    "admission",
+                    webhook = path,
+                    namespace = call.namespace,
+                    name = call.name,
+                    user = call.user.username,
+                    requestID = response.uid,
+                );
+                self.judge(call, &mut response).instrument(span).await?;
             }
             Ok::<_, Trouble>(())
         };

@@ -88,21 +88,21 @@ impl Keeper {
 
     /// Waits for a certificate. A bundle that cannot be injected is left to [`keep`](Self::keep), since the
     /// write may need these very webhooks.
-    pub async fn obtain(&mut self) {
+    pub async fn obtain(&mut self, show: impl Fn(Option<String>)) {
         let mut pause = GAP;
         loop {
             let passed = self.pass().await;
             if self.serving != Pair::default() {
                 return;
             }
-            report(passed);
+            report(passed, &show);
             sleep(pause).await;
             pause = (pause * 2).min(Duration::from_secs(10));
         }
     }
 
-    /// Rotates, and mends drift, for ever.
-    pub async fn keep(mut self) {
+    /// Rotates, and mends drift, for ever. `show` is told what is wrong after each pass.
+    pub async fn keep(mut self, show: impl Fn(Option<String>)) {
         let changed = Arc::new(Notify::new());
         let watch = |(kind, _): &(Kind, Key)| {
             let changed = changed.clone();
@@ -113,7 +113,7 @@ impl Keeper {
         loop {
             let passed = self.pass().await;
             let period = (self.rest() / 4).min(Duration::from_secs(if passed.is_ok() { 60 } else { 5 }));
-            report(passed);
+            report(passed, &show);
             sleep(GAP).await;
             _ = timeout(period, changed.notified()).await;
         }
@@ -185,9 +185,10 @@ impl Keeper {
     }
 }
 
-fn report(passed: Result<()>) {
+fn report(passed: Result<()>, show: impl Fn(Option<String>)) {
     // A conflict means that another replica was first.
-    if let Some(error) = passed.err().filter(|error| error.reason() != Reason::Conflict) {
-        tracing::warn!(%error, "cannot keep the webhooks' certificate up to date");
-    }
+    let error = passed.err().filter(|error| error.reason() != Reason::Conflict);
+    let problem = error.map(|error| format!("cannot keep the webhooks' certificate up to date: {error}"));
+    problem.iter().for_each(|problem| tracing::warn!("{problem}"));
+    show(problem);
 }

@@ -49,7 +49,10 @@ async fn reconcile(widget: Obj<Widget>, cx: Ctx) -> Result<Action> {
 async fn operator() -> Result {
     let Ok(flags) = env::var(FLAGS) else { return Ok(()) };
     let widgets = Controller::new("widget", kind::<Widget>(), reconcile).reads(kind::<Secret>());
-    Ok(Operator::new("child").controller(widgets).run(Flags::from_args(flags.split(' '))?).await?)
+    let operator = Operator::new("child").controller(widgets);
+    let operator =
+        if flags.contains("--webhook-port") { super::admission::with_webhook(operator) } else { operator };
+    Ok(operator.run(Flags::from_args(flags.split(' '))?).await?)
 }
 
 pub struct Process {

@@ -1,5 +1,6 @@
 //! Operators as they are deployed: leadership, shutdown, probes, metrics and logs.
 
+mod admission;
 mod child;
 mod leader;
 mod metrics;

@@ -81,7 +81,8 @@ async fn a_validator_sees_the_request_and_refuses_by_field() -> Result {
         r#"Update a Some(0) 2 kim false "UpdateOptions""#,
         r#"Delete a Some(2) 2 kim false "DeleteOptions""#,
     ];
-    assert_eq!(notes.all(), expected);
+    // The server first tries a write on what its own cache holds, so there can be more calls.
+    assert!(expected.iter().all(|call| notes.count(call) > 0), "{:#?}", notes.all());
 
     let refusal = async |color: &str| {
         let mut widget = f.widget("b");

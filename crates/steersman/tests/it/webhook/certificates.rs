@@ -269,3 +269,23 @@ async fn drift_is_mended_and_a_deleted_secret_is_replaced() -> Result {
     assert_eq!(account.create(other).await.unwrap_err().reason(), Reason::Forbidden);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_bundle_that_cannot_be_injected_is_reported() -> Result {
+    let (f, host) = (Fixture::new().await?, WebhookHost::new()?);
+    let operator = Operator::new("own").webhook(Webhook::defaulting(kind::<ConfigMap>(), stamp));
+    let mut site = host.site(&operator, &f.namespace);
+    (site.namespace, site.ca_bundle) = (f.plane.namespace("own").await?, None);
+    f.plane.install_webhooks(&operator, &site).await?;
+    let broken =
+        f.proxy.on(|request| request.path.contains("webhookconfigurations/")).fail(400, "BadRequest");
+    let (namespace, url) =
+        (format!("--webhook-namespace={}", site.namespace), format!("--webhook-url={}", host.url()));
+    let flags = ["--webhook-certs=self-managed", &namespace, &url];
+    let manager = configure(operator, &f.client, &host, &flags)?.start().await?;
+    let reported = || manager.problems().iter().any(|problem| problem.contains("webhooks' certificate"));
+    eventually("the problem", async || reported()).await?;
+    drop(broken);
+    eventually("a call", async || is_stamped(&f).await).await?;
+    Ok(eventually("no problem", async || !reported()).await?)
+}

@@ -56,7 +56,11 @@ async fn post(config: kube::Config, path: &str, body: impl ToString) -> Result<(
     send(config, request.body(body.to_string().into())?).await
 }
 
-fn creation(object: Value) -> Value {
+/// The review of a new object, which is a ConfigMap unless it says otherwise.
+fn creation(mut object: Value) -> Value {
+    if object["kind"].is_null() {
+        (object["apiVersion"], object["kind"]) = ("v1".into(), "ConfigMap".into());
+    }
     json!({
         "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview",
         "request": {"uid": "u1", "operation": "CREATE", "object": object},

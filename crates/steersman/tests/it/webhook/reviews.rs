@@ -73,7 +73,7 @@ async fn malformed_reviews_get_an_answer_and_the_server_goes_on() -> Result {
         (with("/request/operation", "hunter2".into()), "not a review"),
         (with("/apiVersion", "admission.k8s.io/v2".into()), "apiVersion"),
         (with("/request/object", Value::Null), "no object"),
-        (with("/request/object", json!({"immutable": "hunter2"})), "immutable"),
+        (creation(json!({"immutable": "hunter2"})).to_string(), "immutable"),
         (with("/request/object", json!([1])), "cannot read the object"),
     ];
     for (body, said) in &cases {
