@@ -67,3 +67,7 @@ impl AnyWebhook {
         }
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/webhooks.md")]
+struct Manual;
