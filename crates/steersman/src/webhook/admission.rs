@@ -21,7 +21,7 @@ use super::{
     builder::Rule,
     context::{AnyState, Call, Remarks},
     patch,
-    review::{self, Answer, Trouble},
+    review::{self, Answer, Review, Trouble},
     stats,
 };
 use crate::{
@@ -69,14 +69,6 @@ impl From<serde_json::Error> for Refusal {
     fn from(error: serde_json::Error) -> Self {
         Self::Failed(Trouble::internal(format!("cannot write the object as JSON: {error}")))
     }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Review<'a> {
-    api_version: String,
-    #[serde(borrow)]
-    request: Request<'a>,
 }
 
 #[derive(Deserialize)]
@@ -129,7 +121,7 @@ impl Admitting {
         let (mut version, mut response) = (VERSIONS[0], Response::default());
         let decide = async {
             let body = body?;
-            let Review { api_version, mut request } = review::parse(&body)?;
+            let Review::<Request<'_>> { api_version, mut request } = review::parse(&body)?;
             response.uid = std::mem::take(&mut request.uid);
             version = review::version(&VERSIONS, &api_version)?;
             if self.rule.operations.contains(&request.operation) {

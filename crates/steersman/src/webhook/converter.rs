@@ -16,7 +16,7 @@ use serde_json::{
 
 use super::{
     conversion::{Head, Versions},
-    review::{self, Answer, Trouble},
+    review::{self, Answer, Review, Trouble},
     stats,
 };
 use crate::{
@@ -30,14 +30,6 @@ pub(super) const MOST_BYTES: usize = 256 << 20;
 /// The API server waits no longer.
 const TIMEOUT: Duration = Duration::from_secs(30);
 const VERSIONS: [&str; 2] = ["apiextensions.k8s.io/v1", "apiextensions.k8s.io/v1beta1"];
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Review<'a> {
-    api_version: String,
-    #[serde(borrow)]
-    request: Request<'a>,
-}
 
 #[derive(Deserialize)]
 struct Request<'a> {
@@ -74,7 +66,7 @@ impl Converter {
     }
 
     fn review(&self, body: &[u8]) -> Result<Answer, Trouble> {
-        let Review { api_version, request } = review::parse(body)?;
+        let Review::<Request<'_>> { api_version, request } = review::parse(body)?;
         let version = review::version(&VERSIONS, &api_version)?;
         let deadline = Instant::now() + TIMEOUT;
         let convert = |object: &&RawValue| match Instant::now() < deadline {

@@ -1,9 +1,9 @@
 //! The JSON patch (RFC 6902) for what a defaulter changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
-use serde_json::{Map, Value, value::RawValue};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, value::RawValue};
 
 use crate::client::carry_over;
 
@@ -17,30 +17,74 @@ pub(super) struct Step {
 
 /// The steps that make in `stored` the change from `before` to `after`, a view's pictures of it.
 pub(super) fn for_change(stored: &[u8], before: &[u8], after: &[u8]) -> serde_json::Result<Vec<Step>> {
-    let [stored, before, after] = changed_parts([stored, before, after])?;
-    Ok(between(&stored, &carry_over(&stored, &before, &after)))
+    let [stored, before, after] = [stored, before, after].map(str::from_utf8);
+    let mut steps = Vec::new();
+    descend("", [stored.ok(), before.ok(), after.ok()], &mut steps)?;
+    Ok(steps)
 }
 
-/// Parses the three texts without the members that the change left alone, which are nearly all.
-fn changed_parts(texts: [&[u8]; 3]) -> serde_json::Result<[Value; 3]> {
-    if !texts.iter().all(|text| text.starts_with(b"{")) {
-        let [stored, before, after] = texts.map(serde_json::from_slice);
-        return Ok([stored?, before?, after?]);
+/// Follows the change through the three texts, so that only the few parts that differ are built as values.
+fn descend(path: &str, texts: [Option<&str>; 3], steps: &mut Vec<Step>) -> serde_json::Result<()> {
+    if texts[1] == texts[2] {
+        return Ok(());
     }
-    let [stored, before, after] = texts.map(serde_json::from_slice::<BTreeMap<String, &RawValue>>);
-    let objects = [stored?, before?, after?];
-    let [_, before, after] = &objects;
-    let mut parts: [Map<String, Value>; 3] = Default::default();
-    for name in after.keys().chain(before.keys().filter(|name| !after.contains_key(*name))) {
-        let members = objects.each_ref().map(|object| object.get(name).map(|raw| raw.get().as_bytes()));
-        if members[1] != members[2] {
-            let values = changed_parts(members.map(|text| text.unwrap_or(b"null")))?;
-            for ((part, value), text) in parts.iter_mut().zip(values).zip(members) {
-                part.extend(text.map(|_| (name.clone(), value)));
+    if let Some(objects) = parts::<BTreeMap<String, &RawValue>>(texts, '{') {
+        let [_, before, after] = &objects;
+        for name in after.keys().chain(before.keys().filter(|name| !after.contains_key(*name))) {
+            let members = objects.each_ref().map(|object| object.get(name).map(|raw| raw.get()));
+            if members[1] != members[2] {
+                descend(&member(path, name), members, steps)?;
             }
         }
+    } else if let Some(lists) = parts::<Vec<&RawValue>>(texts, '[').filter(items_stay) {
+        for index in 0..lists[2].len() {
+            let items = lists.each_ref().map(|list| list.get(index).map(|raw| raw.get()));
+            descend(&format!("{path}/{index}"), items, steps)?;
+        }
+    } else {
+        // As members of objects, in which absent and null have their meanings.
+        let [stored, before, after] = texts.map(|text| {
+            let value = text.map(serde_json::from_str::<Value>).transpose()?;
+            Ok::<_, serde_json::Error>(value.into_iter().map(|value| ("", value)).collect::<Value>())
+        });
+        let stored = stored?;
+        compare(path, stored.get(""), carry_over(&stored, &before?, &after?).get(""), steps);
     }
-    Ok(parts.map(Value::Object))
+    Ok(())
+}
+
+fn parts<'a, T: Deserialize<'a>>(texts: [Option<&'a str>; 3], bracket: char) -> Option<[T; 3]> {
+    if !texts.iter().all(|text| text.is_some_and(|text| text.starts_with(bracket))) {
+        return None;
+    }
+    let [stored, before, after] = texts.map(|text| serde_json::from_str(text?).ok());
+    Some([stored?, before?, after?])
+}
+
+/// Whether items were only appended, or changed where they stood under a name that no other has.
+fn items_stay([stored, before, after]: &[Vec<&RawValue>; 3]) -> bool {
+    #[derive(Deserialize)]
+    struct Named<'a> {
+        name: &'a str,
+    }
+    fn name<'a>(item: &&'a RawValue) -> Option<&'a str> {
+        let object = Some(item.get()).filter(|text| text.starts_with('{'))?;
+        serde_json::from_str::<Named<'a>>(object).ok().map(|named| named.name)
+    }
+    // A null would be taken for an absent item.
+    if stored.len() != before.len() || after.len() < before.len() || after.iter().any(|i| i.get() == "null") {
+        return false;
+    }
+    let mut changed = (0..before.len()).filter(|&i| before[i].get() != after[i].get()).peekable();
+    changed.peek().is_none() || {
+        let names: Vec<_> = before.iter().map(name).collect();
+        let stays = |i: usize| names[i].is_some() && [name(&stored[i]), name(&after[i])] == [names[i]; 2];
+        names.iter().collect::<BTreeSet<_>>().len() == names.len() && changed.all(stays)
+    }
+}
+
+fn member(path: &str, name: &str) -> String {
+    format!("{path}/{}", name.replace('~', "~0").replace('/', "~1"))
 }
 
 /// The steps from one value to another.
@@ -55,8 +99,7 @@ fn compare(path: &str, from: Option<&Value>, to: Option<&Value>, steps: &mut Vec
         (Some(Value::Object(from)), Some(Value::Object(to))) => {
             let names = to.keys().chain(from.keys().filter(|name| !to.contains_key(*name)));
             for name in names.filter(|name| from.get(*name) != to.get(*name)) {
-                let path = format!("{path}/{}", name.replace('~', "~0").replace('/', "~1"));
-                compare(&path, from.get(name), to.get(name), steps);
+                compare(&member(path, name), from.get(name), to.get(name), steps);
             }
         }
         (Some(Value::Array(from)), Some(Value::Array(to))) => {
@@ -101,6 +144,29 @@ mod tests {
         let (before, after) = (json!({"spec": {"a": 0, "b": 0}}), json!({"spec": {"a": 1, "b": 0}}));
         let expected = json!([{"op": "add", "path": "/spec", "value": {"a": 1, "b": 0}}]);
         assert_eq!(steps(&json!({}), &before, &after), expected);
+    }
+
+    #[test]
+    fn list_edits_end_as_they_do_in_an_edit() {
+        for seed in 0..5000 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let item =
+                |rng: &mut fastrand::Rng, name: usize| json!({"name": name.to_string(), "v": rng.u8(..2)});
+            let before: Vec<_> = (0..rng.usize(..13)).map(|name| item(&mut rng, name)).collect();
+            let mut stored = before.clone();
+            stored.iter_mut().for_each(|item| item["x"] = item["name"].clone());
+            let mut after: Vec<_> = (0..before.len() + rng.usize(..3)).map(|n| item(&mut rng, n)).collect();
+            match rng.u8(..4) {
+                0 => rng.shuffle(&mut after),
+                1 => after.retain(|_| rng.bool()),
+                _ => {}
+            }
+            let [stored, before, after] = [stored, before, after].map(|list| json!({"list": list}));
+            let patch: json_patch::Patch = serde_json::from_value(steps(&stored, &before, &after)).unwrap();
+            let mut patched = stored.clone();
+            json_patch::patch(&mut patched, &patch).unwrap();
+            assert_eq!(patched, carry_over(&stored, &before, &after), "seed {seed}");
+        }
     }
 
     #[test]

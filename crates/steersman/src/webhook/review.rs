@@ -13,6 +13,13 @@ use crate::error::describe_panic;
 /// An HTTP status and a JSON body.
 pub(super) type Answer = (StatusCode, Vec<u8>);
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Review<R> {
+    pub api_version: String,
+    pub request: R,
+}
+
 /// Why a review could not be judged.
 pub(super) struct Trouble {
     pub code: StatusCode,
