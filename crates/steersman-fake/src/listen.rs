@@ -36,7 +36,9 @@ impl Endpoint {
         let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
         let mut tls = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
             .with_safe_default_protocol_versions()
-            .and_then(|tls| tls.with_no_client_auth().with_single_cert(vec![identity.cert.der().clone()], key.into()))
+            .and_then(|tls| {
+                tls.with_no_client_auth().with_single_cert(vec![identity.cert.der().clone()], key.into())
+            })
             .map_err(io::Error::other)?;
         tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         let server = service.server.clone();

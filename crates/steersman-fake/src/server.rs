@@ -28,7 +28,11 @@ impl Server {
         user.name
     }
 
-    pub(crate) async fn respond(self: Arc<Self>, _: Request<AnyBody>, _: Option<Arc<User>>) -> Response<Body> {
+    pub(crate) async fn respond(
+        self: Arc<Self>,
+        _: Request<AnyBody>,
+        _: Option<Arc<User>>,
+    ) -> Response<Body> {
         let mut response = Response::new(Full::from("no call is modelled yet").boxed_unsync());
         *response.status_mut() = http::StatusCode::NOT_IMPLEMENTED;
         response

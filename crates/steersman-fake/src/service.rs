@@ -58,7 +58,9 @@ impl FakeServer {
         B::Error: Into<BoxError>,
     {
         let service = service
-            .map_response(|response: Response<B>| response.map(|body| body.map_err(Into::into).boxed_unsync()))
+            .map_response(|response: Response<B>| {
+                response.map(|body| body.map_err(Into::into).boxed_unsync())
+            })
             .map_err(Into::into);
         self.0.routes.lock().insert(prefix.into(), BoxCloneSyncService::new(service));
     }

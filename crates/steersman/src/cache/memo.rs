@@ -40,11 +40,18 @@ fn cost(entry: &Entry) -> u32 {
     (entry.len() * 9 / 2 / 1024) as u32 + 1
 }
 
+fn forget(entry: &Entry) {
+    entry.notes.lock().take_if(|notes| {
+        notes.views = Vec::new();
+        notes.applied.is_none()
+    });
+}
+
 impl Memo {
     /// With `keep`, the value stays for as long as the entry does, outside the bound.
     pub fn view(&self, entry: &Arc<Entry>, decoder: &Decoder, keep: bool) -> Result<AnyView> {
         if let Some((_, value)) =
-            entry.decoded.lock().iter().flat_map(|views| &**views).find(|(id, _)| *id == decoder.id)
+            entry.notes.lock().iter().flat_map(|notes| &notes.views).find(|(id, _)| *id == decoder.id)
         {
             entry.last_read.store(READ_AGAIN, Relaxed);
             return Ok(value.clone());
@@ -55,7 +62,7 @@ impl Memo {
         let last = entry.last_read.swap(now, Relaxed);
         let repeated = last == READ_AGAIN || (last != UNREAD && now.wrapping_sub(last) <= CAPACITY);
         if keep || repeated {
-            entry.decoded.lock().get_or_insert_default().push((decoder.id, value.clone()));
+            entry.notes.lock().get_or_insert_default().views.push((decoder.id, value.clone()));
         }
         if repeated && !keep {
             self.admit(entry, cost);
@@ -78,7 +85,7 @@ impl Memo {
                     kept.ring.push_back((weak, cost));
                 }
                 entry => {
-                    entry.inspect(|entry| *entry.decoded.lock() = None);
+                    entry.inspect(|entry| forget(entry));
                     kept.cost -= cost;
                 }
             }

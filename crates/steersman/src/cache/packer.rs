@@ -54,29 +54,33 @@ impl Packer {
         } else {
             object
         };
-        let packed = self.compress(object, header);
-        Ok(Entry::new(header, self.shape(header), object.encoding, packed))
+        Ok(Entry::new(header, self.shape(header, object.encoding), |text| {
+            self.compress(object, header, text)
+        }))
     }
 
-    fn shape(&mut self, header: &Header<'_>) -> Arc<Shape> {
+    fn shape(&mut self, header: &Header<'_>, encoding: Encoding) -> Arc<Shape> {
         self.text.clear();
         Shape::write_text(header, &mut self.text);
         if self.shapes.len() > MOST_REMEMBERED {
             self.shapes.clear();
         }
-        let remembered = self.shapes.entry(hash(&self.text)).or_default();
-        remembered.upgrade().filter(|shape| shape.text() == self.text).unwrap_or_else(|| {
-            let shape = Arc::new(Shape::new(self.origin.clone(), &self.text));
-            *remembered = Arc::downgrade(&shape);
-            shape
-        })
+        let remembered = self.shapes.entry(hash(&(&self.text, encoding == Encoding::Json))).or_default();
+        remembered
+            .upgrade()
+            .filter(|shape| shape.text() == self.text && shape.encoding == encoding)
+            .unwrap_or_else(|| {
+                let shape = Arc::new(Shape::new(self.origin.clone(), encoding, &self.text));
+                *remembered = Arc::downgrade(&shape);
+                shape
+            })
     }
 
-    fn compress(&mut self, object: Object<'_>, header: &Header<'_>) -> Packed {
+    fn compress(&mut self, object: Object<'_>, header: &Header<'_>, text: &str) -> Packed {
         let Object { bytes, encoding } = object;
         // A Secret's bytes must go when it does, and so can be no other object's base.
         if bytes.len() > LARGEST_WITH_BASE || self.origin.resource.is_secret() {
-            return Packed::compress(bytes, None);
+            return Packed::compress(bytes, None, text);
         }
         if self.bases.len() > MOST_REMEMBERED {
             self.bases.clear();
@@ -84,25 +88,26 @@ impl Packer {
         let json = encoding == Encoding::Json;
         let owner = header.owners.iter().max_by_key(|owner| owner.controller);
         let family = (json, owner.map(|owner| hash(&owner.uid)));
-        if let Some(packed) = owner.and_then(|_| self.against(family, bytes, HEAD_USES)) {
+        if let Some(packed) = owner.and_then(|_| self.against(family, bytes, text, HEAD_USES)) {
             return packed;
         }
         let root = (json, None);
-        let packed =
-            self.against(root, bytes, ROOT_USES).unwrap_or_else(|| self.promote(root, Packed::plain(bytes)));
+        let packed = self
+            .against(root, bytes, if owner.is_some() { "" } else { text }, ROOT_USES)
+            .unwrap_or_else(|| self.promote(root, Packed::plain(bytes)));
         if owner.is_some() { self.promote(family, packed) } else { packed }
     }
 
-    fn against(&mut self, id: (bool, Option<u64>), bytes: &[u8], uses: usize) -> Option<Packed> {
+    fn against(&mut self, id: (bool, Option<u64>), bytes: &[u8], text: &str, uses: usize) -> Option<Packed> {
         let base = self.bases.get_mut(&id)?;
         let packed = base.packed.upgrade().filter(|packed| base.spent < uses * packed.stored_len())?;
-        let packed = Packed::compress(bytes, Some(&packed));
+        let packed = Packed::compress(bytes, Some(&packed), text);
         base.spent += packed.stored_len();
         Some(packed)
     }
 
     fn promote(&mut self, id: (bool, Option<u64>), packed: Packed) -> Packed {
-        let packed = Arc::new(packed);
+        let packed = packed.into_base();
         self.bases.insert(id, Base { packed: Arc::downgrade(&packed), spent: 0 });
         Packed::same_as(&packed)
     }

@@ -10,7 +10,7 @@ use super::{Health, Informer, Watched, store::Tick};
 use crate::{
     error::{Error, Reason, Result},
     metrics,
-    object::{Entry, Listing, Origin},
+    object::{Detail, Entry, Listing, Origin},
     queue::Backoff,
     transport::{self, Collection, Events, PAGE, Transport},
 };
@@ -34,6 +34,7 @@ pub(super) async fn run(informer: Arc<Informer>, watched: Arc<Watched>, transpor
         listing: informer.listing,
         own_connection: true,
         version: None,
+        reconnecting: false,
         watching_since: None,
         next_recheck: Instant::now(),
         received: metrics::watch_bytes(&informer.gvk),
@@ -65,6 +66,7 @@ struct Reflector<'a> {
     own_connection: bool,
     /// Where to resume; `None` when a list is needed.
     version: Option<String>,
+    reconnecting: bool,
     watching_since: Option<Instant>,
     next_recheck: Instant,
     received: Counter,
@@ -93,6 +95,7 @@ impl Reflector<'_> {
     fn fail(&mut self, error: Error, earlier_failures: u32) {
         let Informer { gvk, scope, .. } = self.informer;
         let reason = error.reason();
+        self.reconnecting |= matches!(reason, Reason::Unreachable | Reason::Timeout | Reason::Server);
         metrics::watch_errors(gvk, &format!("{reason:?}")).inc();
         if matches!(reason, Reason::Expired | Reason::Forbidden | Reason::UnknownKind | Reason::Undecodable) {
             self.version = None;
@@ -140,6 +143,15 @@ impl Reflector<'_> {
     }
 
     async fn list_and_watch(&mut self, sent: &Arc<Origin>, kept: &Origin) -> Result<()> {
+        // A server that was out of reach may have been restored from a backup. It would accept a watch
+        // from a version that it has yet to reach again, and keep silent until then.
+        if self.version.is_some()
+            && self.reconnecting
+            && self.latest_version(sent).await? < self.informer.store.read().version()
+        {
+            self.version = None;
+        }
+        self.reconnecting = false;
         if self.version.is_some() && self.informer.store.read().is_all_doubted() {
             self.next_recheck = Instant::now() + RECHECK_GAP;
             Box::pin(self.catch_up(sent, kept)).await?;
@@ -211,16 +223,21 @@ impl Reflector<'_> {
         Ok(())
     }
 
+    /// Beyond any other if it is not a number.
+    async fn latest_version(&self, sent: &Origin) -> Result<u64> {
+        // Without selectors the server can stop at the first object. A right to list may be for one name only.
+        let scope = self.informer.scope.by_key_alone();
+        let probe = Collection { resource: &sent.resource, filter: &scope, detail: &Detail::Metadata };
+        let list = Box::pin(self.transport.list(probe.list(1, None), false, &mut |_| Ok(()))).await?;
+        Ok(list.resource_version.parse().unwrap_or(u64::MAX))
+    }
+
     /// Proves that the store has everything that the server had a moment ago, or leaves that to a list.
     async fn catch_up(&mut self, sent: &Arc<Origin>, kept: &Origin) -> Result<()> {
         let informer = self.informer;
         let asked = informer.store.write().tick();
         if let Some(version) = self.version.clone().filter(|_| informer.size().0 > PAGE) {
-            // Without selectors the server can stop at the first object.
-            let everything = crate::object::Filter::in_namespace(informer.scope.namespace.clone());
-            let probe = Collection { filter: &everything, ..self.of(sent) }.list(1, None);
-            let latest = self.transport.list(probe, false, &mut |_| Ok(())).await?;
-            let latest = latest.resource_version.parse().unwrap_or(u64::MAX);
+            let latest = self.latest_version(sent).await?;
             let mut events =
                 self.transport.watch(&self.of(sent).watch(&version, BOOKMARK_WATCH), BOOKMARK_WATCH).await?;
             loop {

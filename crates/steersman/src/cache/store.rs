@@ -219,7 +219,8 @@ impl Store {
         let vanished: Vec<_> =
             self.table.iter().filter(|held| !listed.contains(held.path())).cloned().collect();
         drop(listed);
-        let mut changes = Vec::new();
+        let mut changes = Vec::with_capacity(if first { entries.len() } else { 0 });
+        self.table.reserve(entries.len());
         let mut still_listed = HashSet::new();
         for (entry, exists) in
             vanished.into_iter().map(|e| (e, false)).chain(entries.into_iter().map(|e| (e, true)))

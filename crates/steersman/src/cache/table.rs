@@ -57,6 +57,12 @@ impl Table {
         self.slots.iter().flatten()
     }
 
+    /// Makes room for this many entries in all.
+    pub fn reserve(&mut self, total: usize) {
+        self.slots.reserve_exact(total.saturating_sub(self.slots.len()));
+        self.by_key.reserve(total.saturating_sub(self.len()), |&slot| hash(path_at(&self.slots, slot)));
+    }
+
     fn slot(&self, path: &str) -> Option<u32> {
         self.by_key.find(hash(path), |&slot| path_at(&self.slots, slot) == path).copied()
     }

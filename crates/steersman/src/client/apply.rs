@@ -1,4 +1,4 @@
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use http::Method;
@@ -124,10 +124,10 @@ impl Client {
                 && guarded("resourceVersion", current.resource_version())
         };
         if let Some(current) = current.as_ref().filter(same_object)
-            && (current.applied.load(Relaxed) == fingerprint
+            && (current.is_result_of(fingerprint)
                 || is_applied(&body, &current.json(true)?, manager, subresource))
         {
-            current.applied.store(fingerprint, Relaxed);
+            current.note_result_of(fingerprint);
             metrics::skipped_writes(gvk).inc();
             return Ok(current.clone());
         }
@@ -154,7 +154,7 @@ impl Client {
             && let Some(cached) =
                 cached.found.filter(|cached| cached.is_same_version(&entry) && !self.options.dry_run)
         {
-            cached.applied.store(fingerprint, Relaxed);
+            cached.note_result_of(fingerprint);
         }
         Ok(entry)
     }

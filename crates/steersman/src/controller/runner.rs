@@ -200,17 +200,17 @@ impl Runner {
         }
     }
 
+    /// The watches whose changes wake keys by themselves.
+    pub(super) fn waking(&self) -> Vec<Arc<Subscription>> {
+        let waking = |attached: &&Attached| !matches!(attached.watch.role, Role::Read);
+        self.watches.read().iter().flatten().filter(waking).filter_map(|a| a.subscription.clone()).collect()
+    }
+
     /// Wakes the key of every cached object.
     pub(super) fn replay(&self, via: Via) {
-        let waking = |a: &&Attached| !matches!(a.watch.role, Role::Read);
-        let subscriptions: Vec<_> = self
-            .watches
-            .read()
-            .iter()
-            .flatten()
-            .filter(waking)
-            .filter_map(|a| a.subscription.clone())
-            .collect();
+        let subscriptions = self.waking();
+        let own = subscriptions.first().filter(|_| self.waker.primary.is_some()).map(|own| own.informers());
+        self.queue().reserve(own.iter().flatten().map(|informer| informer.size().0).sum());
         subscriptions.iter().for_each(|subscription| subscription.replay(via));
     }
 

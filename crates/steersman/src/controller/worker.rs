@@ -15,8 +15,8 @@ use super::{
     report::{Ending, Report},
 };
 use crate::{
-    cache::Via,
-    client::{Client, Pass},
+    cache::{Read, Subscription, Via},
+    client::{Client, Pass, Reads},
     error::{Reason, describe_panic},
     queue::{Cause, Job, Started, Wake},
 };
@@ -155,7 +155,7 @@ impl Runner {
         };
 
         let (reads, stamps, writes) = pass.end(matches!(ending, Ending::Succeeded(_)));
-        if exists && !reads.is_empty() {
+        if exists && !reads.is_empty() && !self.only_missed_itself(job, &reads) {
             self.reads.lock().insert(job.clone(), reads);
         }
         let echoes = self.queue().finish(job, ending.next(), *run.priority.lock(), stamps);
@@ -198,6 +198,20 @@ impl Runner {
         let entry = primary.fetch(informer, subscription.spec(), key, run).await?;
         *exists = entry.is_some();
         primary.pass(key, entry, keep_decoded, run).await
+    }
+
+    /// A keyed controller in Go's manner gets the object of its key, and stops if there is none.
+    /// The mapping will wake the key if that returns, so keeping the read would only leak it.
+    fn only_missed_itself(&self, job: &Job, reads: &Reads) -> bool {
+        let (Job::Object(key), Some((kind, Read::Get(read))), 1) = (job, reads.keys().next(), reads.len())
+        else {
+            return false;
+        };
+        let misses = |mapped: &Arc<Subscription>| {
+            Arc::as_ptr(mapped.watched()) as usize == *kind
+                && mapped.informer_for(key).is_some_and(|informer| informer.held(key).is_none())
+        };
+        self.keyed.is_some() && key == read && self.waking().iter().any(misses)
     }
 
     fn has_vanished(&self, job: &Job) -> bool {

@@ -3,13 +3,13 @@ use std::{
     fmt,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
 };
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use steersman_wire::{DecodeError, DecodeOptions, Encoding, Header, Object};
+use steersman_wire::{DecodeError, DecodeOptions, Header, Object};
 
 use super::{AnyView, Detail, Key, Owner, Packed, Resource, Shape, View, hash};
 use crate::{
@@ -39,51 +39,58 @@ impl Origin {
 pub(crate) type ViewId = (TypeId, bool);
 
 /// One version of one object: the server's own bytes, and a header that spares most users decoding them.
+///
+/// There may be millions, so every field counts: at 104 bytes, one fits an allocation of 128.
 pub(crate) struct Entry {
-    /// `namespace/name`, the UID and the resource version, in one allocation.
-    text: Box<str>,
+    /// `namespace/name`, the UID and the resource version, in one allocation that its keys share.
+    text: Arc<str>,
     name_at: u32,
     uid_at: u32,
     version_at: u32,
     pub shape: Arc<Shape>,
     packed: Packed,
-    encoding: Encoding,
     /// The resource version as a number; 0 where it is not one.
     pub version: u64,
     pub generation: i64,
     /// A hash, which is enough to tell whether they changed.
-    pub annotations: u64,
+    pub annotations: u32,
     pub deleting: bool,
-    /// A hash of the apply that is known to leave this version as it is.
-    pub applied: AtomicU64,
-    /// The views that the memo keeps.
-    #[expect(clippy::box_collection, reason = "nearly always None, and then a third of the size")]
-    pub decoded: Mutex<Option<Box<Vec<(ViewId, AnyView)>>>>,
+    /// Nearly always `None`.
+    pub notes: Mutex<Option<Box<Notes>>>,
     /// The memo's clock when this was last read.
     pub last_read: AtomicU32,
     reported: AtomicBool,
 }
 
+/// What has been worked out about an entry.
+#[derive(Default)]
+pub(crate) struct Notes {
+    /// The views that the memo keeps.
+    pub views: Vec<(ViewId, AnyView)>,
+    /// A hash of the apply that is known to leave this version as it is.
+    pub applied: Option<u64>,
+}
+
 impl Entry {
-    pub fn new(header: &Header<'_>, shape: Arc<Shape>, encoding: Encoding, packed: Packed) -> Arc<Self> {
+    /// `pack` is given the entry's text.
+    pub fn new(header: &Header<'_>, shape: Arc<Shape>, pack: impl FnOnce(&str) -> Packed) -> Arc<Self> {
         let Header { namespace, name, uid, resource_version, .. } = header;
+        let text = Arc::from([namespace, "/", name, uid, resource_version].concat());
         // The wire crate's limit on the size of an object keeps these far below 4 GiB.
         let name_at = namespace.len() as u32 + 1;
         let uid_at = name_at + name.len() as u32;
         Arc::new(Self {
-            text: [namespace, "/", name, uid, resource_version].concat().into(),
+            packed: pack(&text),
+            text,
             name_at,
             uid_at,
             version_at: uid_at + uid.len() as u32,
             shape,
-            packed,
-            encoding,
             version: resource_version.parse().unwrap_or(0),
             generation: header.generation,
-            annotations: hash(&header.annotations),
+            annotations: hash(&header.annotations) as u32,
             deleting: header.deleting,
-            applied: AtomicU64::new(0),
-            decoded: Mutex::new(None),
+            notes: Mutex::new(None),
             last_read: AtomicU32::new(0),
             reported: AtomicBool::new(false),
         })
@@ -94,8 +101,16 @@ impl Entry {
         let header = object.header()?;
         let mut text = String::new();
         Shape::write_text(&header, &mut text);
-        let shape = Arc::new(Shape::new(origin.clone(), &text));
-        Ok(Self::new(&header, shape, object.encoding, Packed::plain(object.bytes)))
+        let shape = Arc::new(Shape::new(origin.clone(), object.encoding, &text));
+        Ok(Self::new(&header, shape, |_| Packed::plain(object.bytes)))
+    }
+
+    pub fn is_result_of(&self, apply: u64) -> bool {
+        self.notes.lock().as_ref().is_some_and(|notes| notes.applied == Some(apply))
+    }
+
+    pub fn note_result_of(&self, apply: u64) {
+        self.notes.lock().get_or_insert_default().applied = Some(apply);
     }
 
     /// The same text as [`Key::path`].
@@ -104,7 +119,7 @@ impl Entry {
     }
 
     pub fn key(&self) -> Key {
-        Key::from_path(self.path())
+        Key::prefix_of(&self.text, self.uid_at as usize)
     }
 
     /// Empty for a cluster-scoped object.
@@ -176,7 +191,7 @@ impl Entry {
     }
 
     pub fn read<T>(&self, reader: impl FnOnce(Object<'_>) -> T) -> T {
-        reader(Object { encoding: self.encoding, bytes: &self.packed.bytes() })
+        reader(Object { encoding: self.shape.encoding, bytes: &self.packed.bytes(&self.text) })
     }
 
     pub fn decode<V: View>(&self, managed_fields: bool) -> Result<V> {
@@ -207,6 +222,8 @@ impl Entry {
         first
     }
 }
+
+const _: () = assert!(size_of::<Entry>() <= 104);
 
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

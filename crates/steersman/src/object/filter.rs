@@ -67,6 +67,12 @@ impl Filter {
         filter
     }
 
+    /// This without what an object can come to match or not.
+    pub fn by_key_alone(&self) -> Filter {
+        let fields = self.fields.iter().filter(|field| !field.is_opaque()).cloned().collect();
+        Filter { fields, ..Self::in_namespace(self.namespace.clone()) }
+    }
+
     /// How many requirements it has.
     pub fn len(&self) -> usize {
         self.labels.len() + self.fields.len()

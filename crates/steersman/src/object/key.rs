@@ -1,13 +1,23 @@
-use std::{fmt, sync::Arc};
+use std::{
+    cmp::Ordering,
+    fmt,
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
 
 /// The namespace and name of one object. Cheap to clone; keys sort as the server lists them.
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Key(Arc<str>);
+#[derive(Clone)]
+pub struct Key {
+    /// `namespace/name`, and whatever follows it in the entry that shares this text.
+    text: Arc<str>,
+    len: usize,
+}
 
 impl Key {
     /// The key of an object in a namespace. For a cluster-scoped kind the namespace is ignored.
     pub fn new(namespace: impl AsRef<str>, name: impl AsRef<str>) -> Self {
-        Self([namespace.as_ref(), "/", name.as_ref()].concat().into())
+        let path = [namespace.as_ref(), "/", name.as_ref()].concat();
+        Self { len: path.len(), text: path.into() }
     }
 
     /// A key without a namespace: for a cluster-scoped object, or a [namespaced](crate::Client::namespaced) client.
@@ -17,26 +27,26 @@ impl Key {
 
     /// The namespace, if there is one.
     pub fn namespace(&self) -> Option<&str> {
-        Some(split(&self.0).0).filter(|namespace| !namespace.is_empty())
+        Some(split(self.path()).0).filter(|namespace| !namespace.is_empty())
     }
 
     /// The name.
     pub fn name(&self) -> &str {
-        split(&self.0).1
+        split(self.path()).1
     }
 
     /// `namespace/name`, with the slash also where there is no namespace.
     pub(crate) fn path(&self) -> &str {
-        &self.0
+        &self.text[..self.len]
     }
 
-    pub(crate) fn from_path(path: &str) -> Self {
-        Self(path.into())
+    pub(super) fn prefix_of(text: &Arc<str>, len: usize) -> Self {
+        Self { text: text.clone(), len }
     }
 
     /// Whether the server could hold an object under this key. Any other text must stay out of URLs.
     pub(crate) fn is_valid(&self) -> bool {
-        let (namespace, name) = split(&self.0);
+        let (namespace, name) = split(self.path());
         is_segment(name) && (namespace.is_empty() || is_segment(namespace))
     }
 }
@@ -50,9 +60,35 @@ fn split(path: &str) -> (&str, &str) {
     path.split_once('/').unwrap_or(("", path))
 }
 
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.path() == other.path()
+    }
+}
+
+impl Eq for Key {}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.path().hash(state);
+    }
+}
+
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.path().cmp(other.path())
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.strip_prefix('/').unwrap_or(&self.0))
+        f.write_str(self.path().strip_prefix('/').unwrap_or(self.path()))
     }
 }
 

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use steersman_wire::Header;
+use steersman_wire::{Encoding, Header};
 
 use super::{Gvk, Origin};
 
@@ -17,9 +17,10 @@ const SECTION: char = '\x01';
 /// The part of a header that siblings have in common, packed into one string so that they can share it.
 pub(crate) struct Shape {
     pub origin: Arc<Origin>,
+    pub encoding: Encoding,
     text: Box<str>,
-    owners_at: usize,
-    finalizers_at: usize,
+    owners_at: u32,
+    finalizers_at: u32,
 }
 
 /// One owner of an object, named by an owner reference or by annotations.
@@ -71,10 +72,10 @@ impl Shape {
         header.finalizers.iter().for_each(|finalizer| push(text, &[finalizer]));
     }
 
-    pub fn new(origin: Arc<Origin>, text: &str) -> Self {
-        let owners_at = text.find(SECTION).map_or(0, |at| at + 1);
-        let finalizers_at = text.rfind(SECTION).map_or(0, |at| at + 1);
-        Self { origin, text: text.into(), owners_at, finalizers_at }
+    pub fn new(origin: Arc<Origin>, encoding: Encoding, text: &str) -> Self {
+        let owners_at = text.find(SECTION).map_or(0, |at| at as u32 + 1);
+        let finalizers_at = text.rfind(SECTION).map_or(0, |at| at as u32 + 1);
+        Self { origin, encoding, text: text.into(), owners_at, finalizers_at }
     }
 
     pub fn text(&self) -> &str {
@@ -83,7 +84,7 @@ impl Shape {
 
     /// The labels as one comparable string.
     pub fn label_text(&self) -> &str {
-        self.text[..self.owners_at].trim_end_matches(SECTION)
+        self.text[..self.owners_at as usize].trim_end_matches(SECTION)
     }
 
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -92,7 +93,7 @@ impl Shape {
     }
 
     pub fn owners(&self) -> impl Iterator<Item = Owner<'_>> {
-        let mut parts = strings(&self.text[self.owners_at..self.finalizers_at]);
+        let mut parts = strings(&self.text[self.owners_at as usize..self.finalizers_at as usize]);
         std::iter::from_fn(move || {
             let (role, group, kind) = (parts.next()?, parts.next()?, parts.next()?);
             let (name, last) = (parts.next()?, parts.next()?);
@@ -102,7 +103,7 @@ impl Shape {
     }
 
     pub fn finalizers(&self) -> impl Iterator<Item = &str> {
-        strings(&self.text[self.finalizers_at..])
+        strings(&self.text[self.finalizers_at as usize..])
     }
 }
 

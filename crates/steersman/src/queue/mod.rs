@@ -107,6 +107,10 @@ impl Queue {
         self.open.load(Ordering::SeqCst)
     }
 
+    pub fn reserve(&self, keys: usize) {
+        self.schedule.lock().reserve(keys);
+    }
+
     pub fn wake(&self, job: Job, mut wake: Wake) {
         if !matches!(wake.cause, Cause::Start | Cause::Resync) {
             wake.delay = wake.delay.max(self.debounce);

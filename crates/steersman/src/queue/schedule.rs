@@ -83,6 +83,11 @@ impl Schedule {
         }
     }
 
+    /// Makes room for a backlog in one step, which takes less memory than growing to it.
+    pub fn reserve(&mut self, keys: usize) {
+        self.items.reserve(keys);
+    }
+
     pub fn wake(&mut self, job: Job, wake: Wake, now: Instant) {
         let item = self.items.entry(job.clone()).or_insert_with(|| Item {
             place: Place::Out,
@@ -117,9 +122,11 @@ impl Schedule {
         let due = now + delay.min(LONGEST_DELAY);
         match item.place {
             Place::Ready { .. } if item.priority == before => return,
-            Place::Ready { ticket, .. } => {
+            Place::Ready { since, ticket } => {
                 self.ready.remove(before, ticket);
-                return self.ready.insert(item.priority, ticket, job);
+                self.tickets += 1;
+                item.place = Place::Ready { since, ticket: self.tickets };
+                return self.ready.push(item.priority, self.tickets, job);
             }
             Place::Delayed { until, .. } if until <= due && !delay.is_zero() => return,
             Place::Delayed { until, ticket } => {
@@ -133,7 +140,7 @@ impl Schedule {
         let ticket = self.tickets;
         if delay.is_zero() {
             item.place = Place::Ready { since: now, ticket };
-            self.ready.insert(item.priority, ticket, job);
+            self.ready.push(item.priority, ticket, job);
             self.adds.inc();
         } else {
             item.place = Place::Delayed { until: due, ticket };
@@ -199,7 +206,7 @@ impl Schedule {
             self.enqueue(job.clone(), priority, delay, now);
         } else if woken.is_none() {
             self.items.remove(job);
-            if self.items.capacity() > 64.max(8 * self.items.len()) {
+            if self.items.capacity() > 64 * (1 + self.items.len()) {
                 self.items.shrink_to_fit();
             }
         }

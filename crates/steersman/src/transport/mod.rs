@@ -91,7 +91,7 @@ impl Transport {
         let shared = Shared {
             host: config.cluster_url.port().map_or(host.to_owned(), |port| format!("{host}:{port}")),
             // Within one machine, compressing only costs time.
-            gzip: !config.disable_compression && !loopback,
+            gzip: !config.disable_compression && (!loopback || config.proxy_url.is_some()),
             link: RwLock::new(Arc::new(link)),
             reloading: tokio::sync::Mutex::default(),
             requests: Arc::new(Semaphore::new(pool::STREAMS)),

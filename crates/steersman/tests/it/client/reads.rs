@@ -92,10 +92,22 @@ async fn own_writes_show_in_gets_lists_and_indexes_before_the_watch_has_them() -
 
 #[tokio::test]
 async fn a_write_with_an_unknown_outcome_is_not_hidden_by_the_cache() -> Result {
+    // A small store is simply listed again, and a large one first tries to do without.
+    tokio::try_join!(unknown_outcome(0), unknown_outcome(510)).map(drop)
+}
+
+async fn create_config_maps(f: &Fixture, count: usize) -> Result {
+    let creates = stream::iter(0..count).map(|i| f.other.create(f.config_map(&format!("m{i:03}"), "x")));
+    creates.buffer_unordered(16).try_collect::<Vec<_>>().await?;
+    Ok(())
+}
+
+async fn unknown_outcome(others: usize) -> Result {
     let f = Fixture::new().await?;
+    create_config_maps(&f, others).await?;
     let client = f.client.namespaced(&f.namespace);
     let _cached = client.of(kind::<ConfigMap>()).cache().await?;
-    let _held = f.proxy.on(|request| request.is_watch()).hold();
+    let held = f.proxy.on(|request| request.is_watch()).hold();
     let _lost = f.proxy.on(|request| request.is_write()).lose_reply();
 
     assert_eq!(client.create(f.config_map("named", "x")).await.unwrap_err().reason(), Reason::Unreachable);
@@ -103,13 +115,16 @@ async fn a_write_with_an_unknown_outcome_is_not_hidden_by_the_cache() -> Result 
     let mut generated = ConfigMap::default();
     generated.metadata.generate_name = Some("generated-".into());
     client.create(generated).await.unwrap_err();
-    assert_eq!(client.list::<ConfigMap>(Query::all()).await?.len(), 2);
+    assert_eq!(client.list::<ConfigMap>(Query::all()).await?.len(), others + 2);
     assert_eq!(f.proxy.writes().len(), 2, "neither is repeated");
 
+    drop(held);
     eventually("reads to come from the cache again", async || {
         f.proxy.clear();
         let count = client.list::<ConfigMap>(Query::all()).await?.len();
-        Ok::<_, steersman::Error>(count == 2 && f.proxy.matching(|request| request.is_list()).is_empty())
+        Ok::<_, steersman::Error>(
+            count == others + 2 && f.proxy.matching(|request| request.is_list()).is_empty(),
+        )
     })
     .await?;
     Ok(())
@@ -169,8 +184,7 @@ async fn every_view_shows_the_same_object() -> Result {
 #[tokio::test]
 async fn live_lists_are_paged() -> Result {
     let f = Fixture::new().await?;
-    let creates = stream::iter(0..520).map(|i| f.other.create(f.config_map(&format!("m{i:03}"), "x")));
-    creates.buffer_unordered(16).try_collect::<Vec<_>>().await?;
+    create_config_maps(&f, 520).await?;
     assert_eq!(f.client.list::<ConfigMap>(Query::namespace(&f.namespace)).await?.len(), 520);
     let pages = f.proxy.matching(|request| request.is_list());
     assert_eq!(pages.iter().map(|page| page.param("limit").unwrap()).collect::<Vec<_>>(), ["500", "500"]);

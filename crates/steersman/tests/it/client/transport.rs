@@ -105,3 +105,37 @@ async fn the_kube_client_shares_the_connection() -> Result {
     assert_eq!(f.proxy.connections(), 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn lists_come_compressed_through_a_proxy() -> Result {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
+    let f = Fixture::new().await?;
+    // The server compresses replies from 128 KiB on.
+    let long = "steersman ".repeat(50_000);
+    f.other.create(f.config_map("a", &long)).await?;
+    f.other.create(f.config_map("b", &long)).await?;
+
+    let (listener, mut config) = (tokio::net::TcpListener::bind("127.0.0.1:0").await?, f.plane.config());
+    config.proxy_url = Some(format!("http://me:p%40ss@{}", listener.local_addr()?).parse()?);
+    let server = config.cluster_url.authority().unwrap().to_string();
+    let tunnel = async {
+        let (mut client, mut head) = (BufReader::new(listener.accept().await?.0), String::new());
+        while client.read_line(&mut head).await? > 2 {}
+        assert!(
+            head.starts_with(&format!("CONNECT {server} ")) && head.contains("Basic bWU6cEBzcw=="),
+            "{head}"
+        );
+        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+        let mut upstream = tokio::net::TcpStream::connect(&server).await?;
+        let mut received = Vec::new();
+        let (from, to) = upstream.split();
+        let from = tokio_util::io::InspectReader::new(from, |bytes| received.push(bytes.len()));
+        let _ = copy_bidirectional(&mut client, &mut tokio::io::join(from, to)).await;
+        anyhow::Ok(received.into_iter().sum::<usize>())
+    };
+    let list = async move { Client::new(config)?.list::<ConfigMap>(Query::namespace(&f.namespace)).await };
+    let (received, listed) = tokio::join!(tunnel, list);
+    assert!(listed?.iter().map(|map| &map.data.as_ref().unwrap()["value"]).eq([&long, &long]));
+    assert!(received? < long.len() / 5);
+    Ok(())
+}

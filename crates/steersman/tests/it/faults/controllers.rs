@@ -177,3 +177,32 @@ async fn narrow_and_wide_declarations_share_one_watch() -> Result {
     assert_eq!((notes.count("theirs"), f.proxy.matching(|r| r.resource() == "configmaps").len()), (0, 2));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_keyed_controller_forgets_the_keys_of_deleted_objects() -> Result {
+    async fn reconcile(key: Key, cx: Ctx<Notes>) -> Result<Action> {
+        cx.state().add(format!("{} {}", key.name(), cx.get_opt::<ConfigMap>(&key).await?.is_some()));
+        Ok(Action::Done)
+    }
+    let (f, notes) = (Fixture::new().await?, Notes::default());
+    let own = Watch::mapped(kind::<ConfigMap>(), |map: &Obj<ConfigMap>| {
+        map.label("skip").is_none().then(|| map.key())
+    });
+    let _manager = f
+        .run(Controller::keyed("forgets", reconcile).watches(own).concurrency(1).state(notes.clone()))
+        .await?;
+    let map = f.other.create(f.config_map("m", "x")).await?;
+    notes.wait_for("m true").await?;
+    f.other.delete(&map).await?;
+    notes.wait_for("m false").await?;
+
+    // Only a dependency that had been kept would wake the key now.
+    notes.clear();
+    let mut again = f.config_map("m", "x");
+    again.metadata.labels = pairs([("skip", "")]);
+    f.other.create(again).await?;
+    f.other.create(f.config_map("marker", "x")).await?;
+    notes.wait_for("marker").await?;
+    assert_eq!(notes.all(), ["marker true"]);
+    Ok(())
+}

@@ -97,7 +97,7 @@ async fn list_memory_peak() -> Result {
     f.proxy.clear();
     let _expired = expire(&f, "configmaps", &f.namespace);
     let relisted = || {
-        f.proxy.matching(|r| r.is_list() && !r.open).len() == 1
+        f.proxy.matching(|r| is_listing(r) && !r.open).len() == 1
             && !f.proxy.open_watches("configmaps").is_empty()
     };
     eventually("the relist", async || {

@@ -62,3 +62,8 @@ async fn watching(f: &Fixture, resource: &str) -> Result {
     let open = async || f.proxy.open_watches(resource).iter().any(|watch| watch.status == Some(200));
     Ok(steersman_test::eventually(format!("a watch on {resource}"), open).await?)
 }
+
+/// A list, other than the one of a single object by which a watch that reconnects learns the server's version.
+fn is_listing(request: &steersman_test::proxy::Request) -> bool {
+    request.is_list() && request.param("limit").is_none_or(|limit| limit != "1")
+}

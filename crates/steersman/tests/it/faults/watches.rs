@@ -158,14 +158,14 @@ async fn namespace_set_changes() -> Result {
     eventually("a and c alone", async || watched() == ["a", "c"]).await?;
     let _expired = expire(&f, "widgets", &all[0]);
     eventually("a to relist", async || {
-        watched() == ["c", "a"] && f.proxy.matching(|r| r.is_list() && r.namespace() == all[0]).len() == 2
+        watched() == ["c", "a"] && f.proxy.matching(|r| is_listing(r) && r.namespace() == all[0]).len() == 2
     })
     .await?;
 
     f.proxy.clear();
     let listed = client.of(kind::<Widget>().namespaces(set)).list(Query::all()).await?;
     assert_eq!(listed.iter().map(Obj::name).collect::<Vec<_>>(), ["a", "c"]);
-    assert_eq!((f.proxy.matching(|r| r.is_list()).len(), notes.count("gone")), (0, 0));
+    assert_eq!((f.proxy.matching(is_listing).len(), notes.count("gone")), (0, 0));
     Ok(())
 }
 
@@ -248,7 +248,10 @@ async fn delete_missed_in_gap() -> Result {
     drop(gap);
     notes.wait_for("reconciled deleted.").await?;
     notes.wait_for("reconciled recreated.").await?;
-    assert!(!proxy.matching(|r| r.is_list() && r.resource() == "configmaps").is_empty(), "it took a relist");
+    assert!(
+        !proxy.matching(|r| is_listing(r) && r.resource() == "configmaps").is_empty(),
+        "it took a relist"
+    );
     assert_eq!(notes.count("untouched"), 0);
     Ok(())
 }
@@ -267,7 +270,7 @@ async fn slow_or_odd_paged_list() -> Result {
     // The server itself ends a list of custom resources with an empty token.
     let widgets = paged()?;
     let _cached = widgets.cache().await?;
-    assert_eq!((widgets.list(Query::all()).await?.len(), proxy.matching(|r| r.is_list()).len()), (510, 2));
+    assert_eq!((widgets.list(Query::all()).await?.len(), proxy.matching(is_listing).len()), (510, 2));
 
     proxy.clear();
     let (widgets, slow) = (paged()?, proxy.on(|r| r.param("continue").is_some()).hang());
@@ -282,7 +285,7 @@ async fn slow_or_odd_paged_list() -> Result {
     let (_cached, ()) = (cached?, compacted?);
     assert_eq!(widgets.list(Query::all()).await?.len(), 511);
     assert_eq!(
-        proxy.matching(|r| r.is_list()).iter().map(|r| r.status.unwrap()).collect::<Vec<_>>(),
+        proxy.matching(is_listing).iter().map(|r| r.status.unwrap()).collect::<Vec<_>>(),
         [200, 410, 200]
     );
     Ok(())
@@ -311,7 +314,7 @@ async fn watch_refused_or_empty() -> Result {
         let watches = f.proxy.matching(|r| r.is_watch());
         let least = Duration::from_millis(if code == 429 { 1000 } else { 100 });
         assert!(watches.windows(2).all(|pair| pair[1].started - pair[0].started >= least), "{code} spins");
-        assert_eq!(f.proxy.matching(|r| r.is_list()).len() > 1, matches!(code, 403 | 410 | 504), "{code}");
+        assert_eq!(f.proxy.matching(is_listing).len() > 1, matches!(code, 403 | 410 | 504), "{code}");
         anyhow::Ok(())
     };
     futures::future::try_join_all(cases.map(run)).await?;
@@ -381,9 +384,7 @@ async fn poison_object() -> Result {
 async fn long_outage_retries() -> Result {
     let f = Fixture::new().await?;
     let scoped = |i| {
-        f.client
-            .namespaced(&f.namespace)
-            .of(kind::<ConfigMap>().labels(format!("shard={i}").parse().unwrap()))
+        f.client.namespaced(&f.namespace).of(kind::<ConfigMap>().field("metadata.name", &format!("m{i}")))
     };
     let _cached = futures::future::try_join_all((0..60).map(async |i| scoped(i).cache().await)).await?;
     eventually("every watch", async || f.proxy.open_watches("configmaps").len() == 60).await?;
@@ -392,7 +393,9 @@ async fn long_outage_retries() -> Result {
     f.proxy.cut();
     f.proxy.clear();
     let tries = |i| {
-        f.proxy.matching(|r| r.param("labelSelector") == Some(format!("shard={i}")) && r.status == Some(503))
+        f.proxy.matching(|r| {
+            r.param("fieldSelector") == Some(format!("metadata.name=m{i}")) && r.status == Some(503)
+        })
     };
     eventually("four retries of each", async || (0..60).all(|i| tries(i).len() >= 4)).await?;
     let mut fourth: Vec<_> = (0..60).map(|i| tries(i)[3].started).collect();
@@ -400,13 +403,27 @@ async fn long_outage_retries() -> Result {
     assert!(fourth[59] - fourth[0] > Duration::from_millis(300), "the retries are spread out");
     assert!(outage.hits() < 60 * 8, "and back off");
 
-    let mut map = f.config_map("meanwhile", "x");
-    map.metadata.labels = pairs([("shard", "7")]);
-    f.other.create(map).await?;
+    f.other.create(f.config_map("m7", "x")).await?;
     drop(outage);
     let recovered =
         async || f.proxy.open_watches("configmaps").iter().filter(|w| w.status == Some(200)).count() == 60;
     Wait::up_to(Duration::from_secs(45)).until("every watch to recover", recovered).await?;
-    eventually("the missed object", async || scoped(7).get_opt("meanwhile").await).await?;
+    eventually("the missed object", async || scoped(7).get_opt("m7").await).await?;
     Ok(())
+}
+
+#[tokio::test]
+async fn a_server_restored_from_a_backup_is_listed_again() -> Result {
+    let (f, notes) = (Fixture::new().await?, Notes::default());
+    // To the client it then looks as if the server's versions had gone back. A watch from there just waits.
+    let _future = f.proxy.on(is_listing).times(1).rewrite(|body| {
+        let mut list: serde_json::Value = serde_json::from_slice(&body).unwrap();
+        list["metadata"]["resourceVersion"] = "9000000000".into();
+        list.to_string().into()
+    });
+    let _manager = f.run(Controller::new("restored", kind::<Widget>(), note).state(notes.clone())).await?;
+    watching(&f, "widgets").await?;
+    f.other.create(f.widget("w")).await?;
+    f.proxy.cut();
+    notes.wait_for("reconciled w.").await
 }
