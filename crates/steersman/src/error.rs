@@ -163,6 +163,16 @@ impl Error {
         self.0.retry_after
     }
 
+    /// The authorizer's words, such as `User "a" cannot get resource "pods" in API group ""`.
+    /// A quota, an admission check or a webhook that quotes a refusal of its own gives none.
+    pub(crate) fn rbac_refusal(&self) -> Option<&str> {
+        let status = self.status().filter(|_| self.reason() == Reason::Forbidden)?;
+        let (subject, text) = status.message.split_once("forbidden: ")?;
+        // As in `pods "web" is `.
+        let is_direct = subject.split(' ').count() <= 4;
+        (is_direct && text.starts_with("User \"") && text.contains("\" cannot ")).then_some(text)
+    }
+
     pub(crate) fn is_unsure(&self) -> bool {
         self.0.unsure
     }

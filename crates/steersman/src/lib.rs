@@ -17,11 +17,13 @@ mod events;
 mod inspect;
 mod leader;
 mod manager;
+mod manifests;
 pub mod metrics;
 mod object;
 mod operator;
 mod quantity;
 mod queue;
+mod rbac;
 pub mod schema;
 mod server;
 mod transport;
@@ -37,6 +39,7 @@ pub use error::{BoxError, Error, Reason, Result, terminal};
 pub use events::{Event, Recorder};
 pub use leader::LeaderElection;
 pub use manager::{Manager, ManagerBuilder, Running, Task, TaskCtx};
+pub use manifests::Manifests;
 pub use object::{
     Dynamic, Gvk, HasStatus, Index, Key, Kind, List, Listing, Metadata, Namespaces, Obj, Owner, Query,
     Selector, Typed, View, kind,
@@ -44,6 +47,7 @@ pub use object::{
 pub use operator::{Flags, Operator};
 pub use quantity::Quantity;
 pub use queue::CustomKey;
+pub use rbac::Access;
 pub use server::BindAddress;
 pub use transport::load_config;
 pub use webhook::{Admission, Conversion, Webhook};

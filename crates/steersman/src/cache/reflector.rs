@@ -12,6 +12,7 @@ use crate::{
     metrics,
     object::{Detail, Entry, Listing, Origin},
     queue::Backoff,
+    rbac::hint_for_watch,
     transport::{self, Collection, Events, PAGE, Transport},
 };
 
@@ -106,7 +107,7 @@ impl Reflector<'_> {
             _ => {}
         }
         let place = scope.namespace.as_ref().map_or("cluster-wide".into(), |ns| format!("in namespace {ns}"));
-        let error = error.context(format_args!("cannot watch {gvk} {place}"));
+        let error = hint_for_watch(error, gvk).context(format_args!("cannot watch {gvk} {place}"));
         let routine = matches!(reason, Reason::Expired | Reason::Unreachable) && earlier_failures == 0;
         if routine && matches!(*self.informer.health.borrow(), Health::Current) {
             return tracing::debug!(%error, "watching again");

@@ -14,6 +14,7 @@ use crate::{
         AnyView, Decoder, Detail, Entry, Gvk, Key, KindSpec, List, Metadata, NamespaceSource, Obj, Origin,
         Query, Resource, View, kind,
     },
+    rbac::hint_for_call,
     transport::{self, Call, Collection, PAGE},
 };
 
@@ -342,7 +343,7 @@ impl Client {
         gvk: &Gvk,
         subject: &dyn std::fmt::Display,
     ) -> Error {
-        error.context(format_args!("cannot {verb} {} {subject}", gvk.kind()))
+        hint_for_call(error, verb, gvk).context(format_args!("cannot {verb} {} {subject}", gvk.kind()))
     }
 }
 

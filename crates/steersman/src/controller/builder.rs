@@ -13,6 +13,7 @@ use crate::{
     error::BoxError,
     object::{Decoder, Key, Kind, KindSpec, Obj, View},
     queue::{Backoff, CustomKey, Job},
+    rbac::Permit,
 };
 
 /// What a controller reconciles: an [`Obj`], or a [`Keyed`] key.
@@ -49,7 +50,7 @@ impl<K: CustomKey> Subject for Keyed<K> {
 ///
 /// A key never runs twice at once. An error or a panic harms only its own key, which is retried.
 #[must_use = "a controller does nothing until a manager starts it"]
-pub struct Controller<T, S = ()>(AnyController, PhantomData<fn(T, S)>);
+pub struct Controller<T, S = ()>(pub(super) AnyController, PhantomData<fn(T, S)>);
 
 /// A [`Controller`] that has its state, and so is ready for a manager.
 #[must_use = "a controller does nothing until a manager starts it"]
@@ -57,6 +58,7 @@ pub struct AnyController {
     pub(crate) name: String,
     /// The primary kind comes first.
     pub(crate) watches: Vec<AnyWatch>,
+    pub(crate) permits: Vec<Permit>,
     pub(super) handlers: Handlers,
     pub(super) sources: Vec<BoxStream<'static, Job>>,
     pub(super) setup: Setup,
@@ -281,6 +283,7 @@ impl AnyController {
         Self {
             name: name.to_owned(),
             watches: Vec::new(),
+            permits: Vec::new(),
             handlers,
             sources: Vec::new(),
             setup: Box::new(|_| Box::pin(async { Ok(Arc::new(()) as AnyState) })),

@@ -8,6 +8,7 @@ mod mapper;
 mod predicate;
 mod primary;
 mod report;
+mod rights;
 mod runner;
 mod sink;
 mod watch;

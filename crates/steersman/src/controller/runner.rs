@@ -68,7 +68,7 @@ impl Runner {
         namespaces: Namespaces,
         recorder: &Recorder,
     ) -> Result<Arc<Self>> {
-        let AnyController { name, watches, handlers, sources, setup, settings } = controller;
+        let AnyController { name, watches, handlers, sources, setup, settings, .. } = controller;
         let state = setup(client.clone()).await;
         let state = state.map_err(|error| {
             Error::config(format!("cannot set up controller {name}: {}", describe(&*error)))

@@ -61,7 +61,7 @@ impl LeaderElection {
         self
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         let Self { lease_duration: lease, renew_deadline: deadline, retry_period: retry, .. } = *self;
         let is_name = |name: &str| {
             let is_label = |label: &str| {

@@ -35,7 +35,7 @@ impl ManagerBuilder {
             name: name.to_owned(),
             client: client.field_manager(name),
             namespaces: Namespaces::all(),
-            shutdown_timeout: Duration::from_secs(30),
+            shutdown_timeout: super::SHUTDOWN_TIMEOUT,
             controllers: Vec::new(),
             parts: Vec::new(),
             tasks: Vec::new(),

@@ -40,6 +40,8 @@ use crate::{
     object::{Detail, Namespaces},
 };
 
+pub(crate) const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// Runs controllers on one client and one cache. [`Operator`](crate::Operator) makes one from flags.
 ///
 /// ```no_run

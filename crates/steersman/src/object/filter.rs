@@ -74,6 +74,14 @@ impl Filter {
     }
 
     /// How many requirements it has.
+    /// The one name that it admits, if it selects by name.
+    pub fn name(&self) -> Option<&str> {
+        self.fields
+            .iter()
+            .find(|field| field.equal && field.path == "metadata.name")
+            .map(|field| &*field.value)
+    }
+
     pub fn len(&self) -> usize {
         self.labels.len() + self.fields.len()
     }

@@ -214,6 +214,20 @@ impl<V> Kind<V> {
         Kind::from_spec(self.spec)
     }
 
+    /// The resource of a kind that was named at run time, such as `cacti`, for the printed roles and webhooks.
+    ///
+    /// Without it, roles use that of a declared CRD or a built-in kind, or else the usual English plural.
+    pub fn plural(mut self, plural: &str) -> Self {
+        self.spec.plural = Some(plural.to_owned().into());
+        self
+    }
+
+    /// Says that a custom kind which was named at run time has no namespace, so that its rights go into the ClusterRole.
+    pub fn cluster_scoped(mut self) -> Self {
+        self.spec.namespaced = Some(false);
+        self
+    }
+
     /// Only the objects whose labels match. Repeated calls must all match.
     pub fn labels(self, selector: Selector) -> Self {
         self.with(|options| options.filter.labels.extend(selector))

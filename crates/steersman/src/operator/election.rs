@@ -36,7 +36,13 @@ pub(super) struct ElectionFlags {
 
 impl ElectionFlags {
     /// The operator's own settings with those of the flags on top, if there is to be an election.
-    pub fn apply(&self, mut election: LeaderElection) -> Option<LeaderElection> {
+    pub fn apply(&self, election: LeaderElection) -> Option<LeaderElection> {
+        let in_a_pod = env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+        self.in_a_pod(election).filter(|_| in_a_pod || self.leader_elect.is_some())
+    }
+
+    /// What [`apply`](Self::apply) gives in a Pod.
+    pub fn in_a_pod(&self, mut election: LeaderElection) -> Option<LeaderElection> {
         let given = |name: &Option<String>| name.clone().filter(|name| !name.is_empty());
         election.name = given(&self.leader_election_id).unwrap_or(election.name);
         election.namespace = given(&self.leader_election_namespace).or(election.namespace);
@@ -45,7 +51,6 @@ impl ElectionFlags {
         election =
             self.leader_elect_renew_deadline.into_iter().fold(election, LeaderElection::renew_deadline);
         election = self.leader_elect_retry_period.into_iter().fold(election, LeaderElection::retry_period);
-        let in_a_pod = || env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-        self.leader_elect.unwrap_or_else(in_a_pod).then_some(election)
+        self.leader_elect.unwrap_or(true).then_some(election)
     }
 }

@@ -5,6 +5,8 @@ use clap::{Arg, ArgAction, Command, CommandFactory, Parser};
 use super::{election::ElectionFlags, logs::LogFlags};
 use crate::{
     error::{Error, Result},
+    manifests::{Task, hoist},
+    object::Filter,
     server::BindAddress,
 };
 
@@ -94,20 +96,39 @@ pub struct Flags {
 
     #[command(flatten)]
     pub(super) logs: LogFlags,
+
+    #[command(subcommand)]
+    pub(super) task: Option<Task>,
 }
 
 impl Flags {
-    /// The process's arguments for the parser `P`, with Go's `-flag` rewritten to `--flag`.
+    /// The process's arguments for the parser `P`, with Go's `-flag` rewritten to `--flag`, and
+    /// arranged so that the `manifests` subcommand takes all of `P`'s flags and passes them to the Deployment.
     pub fn args<P: CommandFactory>() -> Vec<OsString> {
-        with_two_dashes(&P::command(), env::args_os())
+        arranged(P::command(), env::args_os())
     }
 
     /// Reads flags from a list that does not begin with the program's name.
     /// Fails with `Config` if one is unknown or has a wrong value.
     pub fn from_args(args: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self> {
         let args = [OsString::from("operator")].into_iter().chain(args.into_iter().map(Into::into));
-        Self::try_parse_from(with_two_dashes(&Self::command(), args)).map_err(|error| refused(&error))
+        Self::try_parse_from(arranged(Self::command(), args)).map_err(|error| refused(&error))
     }
+
+    pub(super) fn watched_namespaces(&self) -> Result<Vec<&str>> {
+        let names: Vec<_> =
+            self.namespaces.iter().map(|name| name.trim()).filter(|n| !n.is_empty()).collect();
+        let invalid = |name: &&&str| !Filter::in_namespace(Some(name.to_string())).has_valid_namespace();
+        match names.iter().find(invalid) {
+            Some(name) => Err(Error::config(format!("--namespace: {name:?} is not the name of a namespace"))),
+            None => Ok(names),
+        }
+    }
+}
+
+fn arranged(command: Command, args: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let args = with_two_dashes(&command, args);
+    hoist(command, args)
 }
 
 pub(super) fn refused(error: &clap::Error) -> Error {

@@ -3,6 +3,7 @@
 mod election;
 mod flags;
 mod guard;
+mod install;
 mod logs;
 #[cfg(feature = "otlp")]
 mod otlp;
@@ -24,6 +25,7 @@ use crate::{
     leader::LeaderElection,
     manager::{Check, Manager, ManagerBuilder, Probe, Task},
     object::Namespaces,
+    rbac::Permit,
     schema::Crd,
     webhook::AnyWebhook,
 };
@@ -44,6 +46,7 @@ pub struct Operator {
     name: String,
     crds: Vec<Crd>,
     controllers: Vec<AnyController>,
+    permits: Vec<Permit>,
     namespaces: Namespaces,
     predecessors: Vec<String>,
     tasks: Vec<Task>,
@@ -61,6 +64,7 @@ impl Operator {
             name: name.to_owned(),
             crds: Vec::new(),
             controllers: Vec::new(),
+            permits: Vec::new(),
             namespaces: Namespaces::all(),
             predecessors: Vec::new(),
             tasks: Vec::new(),

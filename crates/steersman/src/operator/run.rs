@@ -5,8 +5,9 @@ use crate::{
     client::Client,
     error::{Error, Reason, Result},
     manager::ManagerBuilder,
+    manifests::Task,
     metrics,
-    object::{Filter, Namespaces},
+    object::Namespaces,
     transport::load_config,
 };
 
@@ -25,6 +26,7 @@ impl Operator {
     }
 
     /// Sets up logs, connects, and runs until SIGINT or SIGTERM. Then it lets running work finish.
+    /// With the subcommand `manifests`, it prints or checks [those](Self::manifests) and returns.
     ///
     /// Fails if the kubeconfig, a flag, a port or a controller's set-up is unusable, if a task fails for
     /// good, if the work outlasts the shutdown timeout, or if a second signal comes. An unreachable
@@ -36,7 +38,10 @@ impl Operator {
         flags.logs.install(exporter.layer())?;
         #[cfg(not(feature = "otlp"))]
         flags.logs.install(tracing_subscriber::layer::Identity::new())?;
-        let ended = self.run_until_signalled(flags).await;
+        let ended = match &flags.task {
+            Some(Task::Manifests(options)) => self.plan(&flags, options).and_then(|all| all.deliver(options)),
+            None => self.run_until_signalled(flags).await,
+        };
         #[cfg(feature = "otlp")]
         exporter.close().await;
         ended
@@ -70,12 +75,7 @@ impl Operator {
     /// [`manager`](Self::manager) with the namespaces, servers and Lease that the flags ask for, but
     /// without their kubeconfig and logs, and without signals. Fails if a flag is unusable.
     pub fn configure(mut self, client: Client, flags: &Flags) -> Result<ManagerBuilder> {
-        let names: Vec<_> =
-            flags.namespaces.iter().map(|name| name.trim()).filter(|n| !n.is_empty()).collect();
-        let invalid = |name: &&&str| !Filter::in_namespace(Some(name.to_string())).has_valid_namespace();
-        if let Some(name) = names.iter().find(invalid) {
-            return Err(Error::config(format!("--namespace: {name:?} is not the name of a namespace")));
-        }
+        let names = flags.watched_namespaces()?;
         if !names.is_empty() {
             self.namespaces = Namespaces::named(names);
         }

@@ -46,15 +46,15 @@ pub(super) struct WebhookFlags {
 
     /// The folder of the certificate. Without it, k8s-webhook-server/serving-certs in the temporary folder
     #[arg(long, value_name = "FOLDER")]
-    webhook_cert_path: Option<PathBuf>,
+    pub webhook_cert_path: Option<PathBuf>,
 
     /// The file of the certificate's chain
     #[arg(long, value_name = "NAME", default_value = "tls.crt")]
-    webhook_cert_name: PathBuf,
+    pub webhook_cert_name: PathBuf,
 
     /// The file of its key
     #[arg(long, value_name = "NAME", default_value = "tls.key")]
-    webhook_cert_key: PathBuf,
+    pub webhook_cert_key: PathBuf,
 
     /// Answer only callers with a certificate from this CA
     #[arg(long, value_name = "FILE")]

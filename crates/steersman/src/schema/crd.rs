@@ -91,6 +91,10 @@ impl Crd {
         self.first.name
     }
 
+    pub(crate) fn is_namespaced(&self) -> bool {
+        !self.first.cluster_scoped
+    }
+
     /// The kind in each of its versions.
     pub(crate) fn gvks(&self) -> impl Iterator<Item = crate::Gvk> {
         let versions = [&self.first].into_iter().chain(&self.others).map(|version| &version.resource);

@@ -19,6 +19,10 @@ impl BindAddress {
         self.0.is_none()
     }
 
+    pub(crate) fn host_and_port(&self) -> Option<(&str, u16)> {
+        self.0.as_ref().map(|(host, port)| (&**host, *port))
+    }
+
     pub(super) async fn listen(&self) -> io::Result<Option<TcpListener>> {
         let listener = match &self.0 {
             None => return Ok(None),

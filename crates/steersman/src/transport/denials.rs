@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{Call, Transport};
-use crate::error::{Error, Reason};
+use crate::error::Error;
 
 const MOST: usize = 32;
 /// Longer than the longest back-off, after which a lasting cause is met again.
@@ -31,12 +31,7 @@ impl Denials {
 
     pub fn refused(&self, call: &Call, error: &Error) {
         // Only RBAC's wording is kept: an admission webhook's could quote the object.
-        let message = error.status().filter(|_| error.reason() == Reason::Forbidden).map(|s| &s.message);
-        let text = message.and_then(|message| message.split_once("forbidden: ")).map(|(_, text)| text);
-        let Some(text) = text.filter(|text| text.starts_with("User \"") && text.contains("\" cannot "))
-        else {
-            return;
-        };
+        let Some(text) = error.rbac_refusal() else { return };
         let mut all = self.0.lock();
         all.retain(|denial| denial.text != text);
         if all.len() == MOST {
