@@ -6,6 +6,7 @@ mod client;
 mod events;
 mod faults;
 mod inspect;
+mod manifests;
 mod production;
 mod quantity;
 mod schema;

@@ -10,7 +10,7 @@ use tokio::{
 
 use crate::{
     elastic_quota::quota,
-    support::{Cluster, Result},
+    support::{Cluster, HOME, Result},
 };
 
 fn command() -> Command {
@@ -31,7 +31,7 @@ async fn the_binary_takes_upstreams_flags_and_stops_on_sigterm() -> Result {
     let kubeconfig = folder.path().join("kubeconfig");
     cluster.plane.write_kubeconfig(&cluster.proxy.config(), &kubeconfig)?;
     let flags = ["--workers=2", "--namespace", &cluster.namespace, "--zap-log-level=warn", "--kubeconfig"];
-    let election = ["--enableLeaderElection", "--leader-election-namespace", &cluster.namespace];
+    let election = ["--enableLeaderElection", "--leader-election-namespace", HOME];
     let child = command().args(election).args(flags).arg(&kubeconfig).spawn()?;
 
     cluster.group("solo", 1).await?;
@@ -41,7 +41,7 @@ async fn the_binary_takes_upstreams_flags_and_stops_on_sigterm() -> Result {
     cluster.expect::<ElasticQuota>("quota", json!({"used": {"cpu": "0"}})).await?;
     assert_eq!(cluster.proxy.open_watches("pods").len(), 1);
     let holder = async || {
-        let lease = cluster.user.get::<Lease>("sched-plugins-controllers").await?;
+        let lease = cluster.user.namespaced(HOME).get::<Lease>("sched-plugins-controllers").await?;
         anyhow::Ok(lease.spec.clone().and_then(|spec| spec.holder_identity).unwrap_or_default())
     };
     assert_ne!(holder().await?, "");

@@ -4,5 +4,6 @@
 
 mod binary;
 mod elastic_quota;
+mod manifests;
 mod pod_group;
 mod support;

@@ -6,7 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use k8s_openapi::api::{core::v1::Pod, events::v1::Event};
+use k8s_openapi::api::{
+    core::v1::{Pod, ServiceAccount},
+    events::v1::Event,
+};
 use scheduling_operator::{
     elastic_quota::ElasticQuota,
     operator,
@@ -19,9 +22,30 @@ use tokio::sync::OnceCell;
 
 pub type Result<T = ()> = anyhow::Result<T>;
 
-/// Who the operator is, in every test and also as a binary. The tests themselves act as `admin`.
+/// Where the printed manifests install the operator.
+pub const HOME: &str = "scheduling-system";
+
+/// What the binary prints, with no environment and so with no credentials.
+pub async fn manifests(args: &[&str]) -> Result<String> {
+    let mut command = tokio::process::Command::new(env!("CARGO_BIN_EXE_scheduling-operator"));
+    let output = command.env_clear().args(args).output().await?;
+    anyhow::ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Who the operator is, in every test and also as a binary: its printed ServiceAccount, with its printed
+/// roles. The tests themselves act as `admin`.
 async fn operator_identity(plane: &ControlPlane) -> Result<kube::Config> {
-    Ok(plane.config())
+    let accounts = kube::Api::<ServiceAccount>::namespaced(Client::new(plane.config())?.kube(), HOME);
+    let issued =
+        accounts.create_token_request("scheduling", &Default::default(), &Default::default()).await?;
+    let mut config = plane.config();
+    let token = json!(issued)["status"]["token"].as_str().map(Into::into);
+    (config.auth_info, config.default_namespace) =
+        (kube::config::AuthInfo { token, ..Default::default() }, HOME.into());
+    let client = Client::new(config.clone())?;
+    eventually("its roles", async || client.list::<PodGroup>(Query::namespace(HOME)).await).await?;
+    Ok(config)
 }
 
 /// The folder with scheduler-plugins' own CRDs and samples.
@@ -38,17 +62,14 @@ pub fn sample(theirs: &str, ours: &str) -> Result<String> {
     Ok(fs::read_to_string(upstream().map_or(ours, |folder| folder.join("samples").join(theirs)))?)
 }
 
-async fn install_crds(plane: &ControlPlane) -> Result {
+async fn install(plane: &ControlPlane) -> Result {
+    plane.apply_yaml("default", &manifests(&["manifests"]).await?).await?;
     if let Some(folder) = upstream() {
         return Ok(plane.install_crd_files(folder.join("crds")).await?);
     }
     // Not `eprintln!`, which the test harness would hide.
-    writeln!(
-        io::stderr(),
-        "STEERSMAN_UPSTREAM is not set: skipped upstream's CRDs and samples, and using ours"
-    )?;
-    let crds: Vec<_> = operator(1).crds().iter().map(|crd| crd.build()).collect::<steersman::Result<_>>()?;
-    Ok(plane.install_crds(crds).await?)
+    let note = "STEERSMAN_UPSTREAM is not set: skipped upstream's CRDs and samples, and using ours";
+    Ok(writeln!(io::stderr(), "{note}")?)
 }
 
 pub struct Cluster {
@@ -64,7 +85,7 @@ impl Cluster {
     pub async fn new() -> Result<Self> {
         static INSTALLED: OnceCell<()> = OnceCell::const_new();
         let plane = ControlPlane::shared().await?;
-        INSTALLED.get_or_try_init(|| install_crds(plane)).await?;
+        INSTALLED.get_or_try_init(|| install(plane)).await?;
         let namespace = plane.namespace("scheduling").await?;
         let proxy = Proxy::start(operator_identity(plane).await?).await?;
         Ok(Self { plane, proxy, user: Client::new(plane.config())?.namespaced(&namespace), namespace })
