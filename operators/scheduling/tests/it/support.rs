@@ -44,7 +44,7 @@ async fn operator_identity(plane: &ControlPlane) -> Result<kube::Config> {
     (config.auth_info, config.default_namespace) =
         (kube::config::AuthInfo { token, ..Default::default() }, HOME.into());
     let client = Client::new(config.clone())?;
-    eventually("its roles", async || client.list::<PodGroup>(Query::namespace(HOME)).await).await?;
+    eventually("its roles", async || client.list::<PodGroup>(Query::namespace(HOME)).await.map(drop)).await?;
     Ok(config)
 }
 

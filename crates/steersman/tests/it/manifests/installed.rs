@@ -97,12 +97,13 @@ async fn an_operator_with_webhooks_and_a_lease_needs_only_what_it_prints() -> Re
     let standby = start(0).await?;
 
     let shop = |motto: &str| v1::Shop::new("corner", v1::ShopSpec { motto: motto.into(), mode: None });
-    let made = eventually("the webhooks to be trusted", async || admin.create(shop("hello")).await).await?;
+    let made = eventually("the webhooks to be trusted", async || admin.create(shop("hello")).await.map(Some))
+        .await?;
     assert_eq!(made.spec.mode.as_deref(), Some("on"));
     let refusal = admin.dry_run().create(shop("")).await.unwrap_err();
     assert!(refusal.to_string().contains("must say something"), "{refusal}");
     assert_eq!(
-        eventually("a conversion", async || admin.get::<v2::Shop>("corner").await).await?.spec.slogan,
+        eventually("a conversion", async || admin.get_opt::<v2::Shop>("corner").await).await?.spec.slogan,
         "hello"
     );
     let is_open =
