@@ -20,21 +20,41 @@ fn fits(crd: &Value) -> bool {
     parts.map(|part| part.to_string().chars().map(size).sum::<usize>()).iter().sum::<usize>() <= APPLIABLE
 }
 
-/// The definition, with as much of its descriptions as a plain `kubectl apply` has room for.
+/// The definition, with the descriptions that a plain `kubectl apply` has room for. The deepest go first,
+/// since they are mostly those of embedded Kubernetes types.
 pub(super) fn appliable(crd: &Crd) -> Result<Value> {
     let (name, whole) = (crd.name(), json!(crd.build()?));
     if fits(&whole) {
         return Ok(whole);
     }
-    for limit in [400, 200, 100, 0] {
-        let shorter = json!(crd.clone().max_description(limit).build()?);
+    let mut shorter = whole.clone();
+    for levels in (0..=10).rev() {
+        for version in shorter["spec"]["versions"].as_array_mut().into_iter().flatten() {
+            describe_only(&mut version["schema"]["openAPIV3Schema"], levels);
+        }
         if fits(&shorter) {
-            tracing::info!("cut the descriptions of {name} to {limit} characters, for `kubectl apply`");
+            tracing::info!("{name} keeps {levels} levels of descriptions, so that `kubectl apply` takes it");
             return Ok(shorter);
         }
     }
     tracing::warn!("{name} is too large for `kubectl apply` even without descriptions; use --server-side");
     Ok(whole)
+}
+
+fn describe_only(schema: &mut Value, levels: usize) {
+    let Some(keywords) = schema.as_object_mut() else { return };
+    if levels == 0 {
+        keywords.remove("description");
+    }
+    for (keyword, value) in keywords {
+        match (keyword.as_str(), value) {
+            ("items" | "additionalProperties", inner) => describe_only(inner, levels),
+            ("properties", Value::Object(fields)) => {
+                fields.values_mut().for_each(|field| describe_only(field, levels.saturating_sub(1)));
+            }
+            _ => {}
+        }
+    }
 }
 
 /// How the CRDs among the `new` objects would harm what was stored under those among the `old`.

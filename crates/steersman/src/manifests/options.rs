@@ -133,7 +133,9 @@ pub(crate) fn hoist(mut root: Command, args: Vec<OsString>) -> Vec<OsString> {
         let word = next.to_str().unwrap_or_default();
         if word == "--" || word == "help" {
             return args;
-        } else if let Some(arg) = subcommand.and_then(|subcommand| find(subcommand, word)) {
+        } else if let Some(arg) =
+            subcommand.and_then(|own| find(own, word)).filter(|arg| !arg.is_global_set())
+        {
             printing.extend(take(arg, word, &mut rest));
         } else if let Some(arg) = find(command, word) {
             running.extend(take(arg, word, &mut rest));
@@ -159,4 +161,34 @@ pub(crate) fn hoist(mut root: Command, args: Vec<OsString>) -> Vec<OsString> {
     // As a flag, so that one before it which takes many values does not take this too.
     let name = vec![format!("--{NAME}").into()];
     [args[..1].to_vec(), running, name, copies, printing].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Program {
+        #[arg(long)]
+        image: String,
+        #[arg(short, long, global = true)]
+        verbose: bool,
+        #[arg(long, num_args = 1..)]
+        kinds: Vec<String>,
+        #[command(subcommand)]
+        task: Option<Task>,
+    }
+
+    #[test]
+    fn a_program_keeps_its_own_flags_whatever_their_shape() {
+        let line = "program --image manifests manifests -v --image operator --kinds a b";
+        let program =
+            Program::parse_from(hoist(Program::command(), line.split(' ').map(Into::into).collect()));
+        let Some(Task::Manifests(options)) = program.task else { unreachable!() };
+        assert!(program.verbose && program.image == "manifests" && program.kinds == ["a", "b"]);
+        assert_eq!(options.image.unwrap(), "operator");
+        assert_eq!(options.run_with[1..], ["--image=manifests", "--verbose", "--kinds", "a", "b"]);
+    }
 }

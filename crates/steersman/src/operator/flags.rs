@@ -142,8 +142,9 @@ pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
 
 fn with_two_dashes(command: &Command, args: impl Iterator<Item = OsString>) -> Vec<OsString> {
     fn has_long(command: &Command, name: &str) -> bool {
-        command.get_arguments().any(|arg| arg.get_long() == Some(name))
-            || command.get_subcommands().any(|subcommand| has_long(subcommand, name))
+        command.get_arguments().any(|arg| {
+            arg.get_long() == Some(name) || arg.get_all_aliases().is_some_and(|all| all.contains(&name))
+        }) || command.get_subcommands().any(|subcommand| has_long(subcommand, name))
     }
     let mut ended = false;
     let rewrite = |arg: OsString| {

@@ -69,7 +69,7 @@ fn what_could_not_work_in_a_pod_is_refused() {
         (shops(), "--format=helm --install-namespace=a", "helm install"),
         (shops(), "--leader-elect-renew-deadline=1m", "renew deadline"),
         (maps(), "--single-namespace", "would never be called"),
-        (Operator::new("My Shop"), "--replicas=1", "cannot be named after"),
+        (Operator::new("my.shop"), "--replicas=1", "cannot be named after"),
     ] {
         let error = operator.manifests(args.split(' ')).unwrap_err().to_string();
         assert!(error.contains(cause), "{args}: {error}");

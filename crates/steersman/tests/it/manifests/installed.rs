@@ -18,6 +18,7 @@ use crate::support::Notes;
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "install.example.com", version = "v1", kind = "Fleet", namespaced)]
 struct FleetSpec {
+    /// Runs once.
     leader: PodTemplateSpec,
     worker: PodTemplateSpec,
 }
@@ -27,7 +28,7 @@ async fn a_big_crd_fits_a_plain_apply_and_a_check() -> Result {
     let plane = ControlPlane::shared().await?;
     assert!(serde_json::to_vec(&Crd::of::<Fleet>().build()?)?.len() > 256 * 1024);
     let manifests = Operator::new("fleets").crd::<Fleet>().manifests([""; 0])?;
-    assert!(object(&manifests, "CustomResourceDefinition").to_string().contains("description"));
+    assert!(object(&manifests, "CustomResourceDefinition").to_string().contains("Runs once."));
     kubectl_apply(plane, &manifests).await?;
     let folder = tempfile::tempdir()?;
     manifests.write(&folder)?;

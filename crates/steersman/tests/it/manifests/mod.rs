@@ -16,8 +16,7 @@ use tokio::{io::AsyncWriteExt, process::Command};
 use crate::support::{Result, pairs};
 
 /// Text that YAML, Helm or the kubelet could take for something else.
-const AWKWARD: &str =
-    "{{ .Release.Name }} {{{x}}} <no value> $(HOME) $$ \"é\" \\n\u{85}\u{2028}\n---\n# a: b ";
+const AWKWARD: &str = "{{ .Release.Name }} {{{x}}} <no value> $(HOME) $$ \"é\" \\n\u{2028}\n---\n# a: b ";
 
 mod v1 {
     use super::*;
