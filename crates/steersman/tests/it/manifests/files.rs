@@ -70,6 +70,12 @@ async fn helm_renders_the_same_objects_for_its_release() -> Result {
     );
     expected.retain(|object| object["kind"] != "Namespace");
     assert_eq!(actual, expected);
+
+    let namespace = format!("--namespace={}", plane.namespace("helm").await?);
+    run(plane, &helm, &[&"install", &"shops", &folder.path(), &namespace], "").await?;
+    run(plane, &helm, &[&"upgrade", &"shops", &folder.path(), &namespace, &"--set=replicas=3"], "").await?;
+    run(plane, &helm, &[&"uninstall", &"shops", &namespace], "").await?;
+    run(plane, &plane.program("kubectl")?, &[&"get", &"crd/shops.install.example.com"], "").await?;
     Ok(())
 }
 
