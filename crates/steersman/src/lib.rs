@@ -63,3 +63,24 @@ pub mod prelude {
         Manager, Metadata, Obj, Operator, Predicate, Query, Watch, Webhook, kind,
     };
 }
+
+/// Has the manual's examples compiled and run.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $path:literal),* $(,)?) => {$(
+            #[doc = include_str!(concat!("../../../", $path))]
+            mod $name {}
+        )*};
+    }
+
+    pages! {
+        readme: "README.md",
+        controllers: "docs/controllers.md",
+        events: "docs/events.md",
+        reading: "docs/reading.md",
+        schemas: "docs/schemas.md",
+        webhooks: "docs/webhooks.md",
+        writing: "docs/writing.md",
+    }
+}

@@ -37,10 +37,12 @@ use crate::{
 #[derive(Clone)]
 pub(crate) struct Cache(Arc<Inner>);
 
+type GroupKind = (Cow<'static, str>, Cow<'static, str>);
+
 pub(crate) struct Inner {
     /// Without the limits of any one client handle.
     pub transport: Transport,
-    kinds: RwLock<HashMap<(Cow<'static, str>, Cow<'static, str>), Arc<Watched>>>,
+    kinds: RwLock<HashMap<GroupKind, Arc<Watched>>>,
     memo: Memo,
 }
 

@@ -239,7 +239,9 @@ mod tests {
             };
             let stored: Value = (0..rng.usize(..8)).map(|i| hidden(item(i, 0))).collect();
             let kept = (0..stored.as_array().unwrap().len())
-                .filter_map(|i| rng.bool().then(|| item(i, rng.u8(..2))));
+                .map(|i| (i, rng.u8(..4)))
+                .filter(|(_, v)| *v < 2)
+                .map(|(i, v)| item(i, v));
             let mut wanted: Vec<_> = kept.map(hidden).collect();
             wanted.extend((100..rng.usize(100..103)).map(|i| item(i, 0)));
             rng.shuffle(&mut wanted);

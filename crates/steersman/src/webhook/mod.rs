@@ -67,7 +67,3 @@ impl AnyWebhook {
         }
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/webhooks.md")]
-struct Manual;

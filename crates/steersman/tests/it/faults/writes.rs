@@ -51,7 +51,7 @@ async fn apply_claims_zero_values() -> Result {
     f.client
         .field_manager("ours")
         .force()
-        .apply(StatefulSet { metadata: f.meta("db"), spec: spec.into(), ..Default::default() })
+        .apply(StatefulSet { metadata: f.meta("db"), spec, ..Default::default() })
         .await?;
     assert_eq!(f.proxy.writes()[0].json()["spec"], json!({"replicas": 0}));
     let stored = f.other.of(kind::<StatefulSet>().view::<Dynamic>().managed_fields()).get("db").await?;
