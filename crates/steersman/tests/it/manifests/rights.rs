@@ -136,10 +136,7 @@ async fn built_in_kinds_are_named_and_scoped_as_the_server_says() -> Result {
     let mut lists = vec![client.list_core_api_resources("v1").await?];
     let groups = client.list_api_groups().await?.groups;
     for group in groups.iter().filter(|group| !group.name.contains('.') || group.name.ends_with(".k8s.io")) {
-        // Other tests install CRDs.
-        if !group.name.contains("gateway") {
-            lists.push(client.list_api_group_resources(&group.versions[0].group_version).await?);
-        }
+        lists.push(client.list_api_group_resources(&group.versions[0].group_version).await?);
     }
     let mut compared = 0;
     for list in &lists {
