@@ -34,9 +34,9 @@ pub(crate) use self::{
 };
 use crate::{
     cache::Cache,
-    error::Result,
+    error::{BoxError, Result},
     object::{HasStatus, Key, Kind, List, Obj, Query, Typed, View, kind},
-    transport::{Transport, load_config},
+    transport::{Carrier, Transport, load_config},
 };
 
 /// Reads and writes any kind in one cluster. Clones share their connections and their cache.
@@ -75,8 +75,26 @@ impl Client {
 
     /// A client for this configuration. Fails if its credentials cannot be read; nothing is sent yet.
     pub fn new(config: kube::Config) -> Result<Self> {
-        let transport = Transport::new(config)?;
-        Ok(Self { cache: Cache::new(transport.clone()), transport, options: Arc::default(), pass: None })
+        Transport::new(config).map(Self::on)
+    }
+
+    /// A client whose requests go to a tower service, such as an in-memory server, and carry no credentials.
+    ///
+    /// Retries, limits, leadership and metrics work as over the network. An error of the service counts
+    /// as a broken connection, so the request may have taken effect.
+    pub fn over<S, B>(service: S, default_namespace: &str) -> Result<Self>
+    where
+        S: tower::Service<http::Request<kube::client::Body>, Response = http::Response<B>>,
+        S: Clone + Send + Sync + 'static,
+        S::Error: Into<BoxError>,
+        S::Future: Send,
+        B: hyper::body::Body<Data = bytes::Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        Transport::over(Carrier::service(service), default_namespace).map(Self::on)
+    }
+
+    fn on(transport: Transport) -> Self {
+        Self { cache: Cache::new(transport.clone()), transport, options: Arc::default(), pass: None }
     }
 
     /// A `kube::Client` on the same connections, for exec, logs and port-forward.

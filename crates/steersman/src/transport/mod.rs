@@ -1,6 +1,7 @@
 //! Requests to one API server: credentials, connections, retries, discovery, lists and watches.
 
 mod call;
+mod carrier;
 mod config;
 mod denials;
 mod discovery;
@@ -24,6 +25,7 @@ use tokio::{
 pub use self::config::load_config;
 pub(crate) use self::{
     call::{Call, JSON},
+    carrier::Carrier,
     gate::{Fence, RateLimit},
     pool::Lane,
     response::{Reply, status},
@@ -74,7 +76,7 @@ struct Shared {
 /// The credentials as they were last read, and the connections made with them.
 struct Link {
     signer: Signer,
-    pool: Arc<Pool>,
+    carrier: Arc<Carrier>,
     made: Instant,
 }
 
@@ -83,8 +85,21 @@ impl Transport {
         // Another dependency may bring a second provider, and then rustls panics unless one is chosen.
         #[allow(deprecated, reason = "kube's default; a program that has installed another keeps it")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let link =
-            Link { signer: Signer::new(&config)?, pool: Arc::new(Pool::new(&config)?), made: Instant::now() };
+        let signer = Signer::new(&config)?;
+        let carrier = Carrier::Network(Pool::new(&config)?.into());
+        Ok(Self::assemble(config, signer, carrier))
+    }
+
+    /// A transport with no credentials and no connections of its own.
+    pub fn over(carrier: Carrier, namespace: &str) -> Result<Self> {
+        let mut config = Config::new(http::Uri::from_static("http://localhost"));
+        config.default_namespace = namespace.to_owned();
+        let signer = Signer::new(&config)?;
+        Ok(Self::assemble(config, signer, carrier))
+    }
+
+    fn assemble(config: Config, signer: Signer, carrier: Carrier) -> Self {
+        let link = Link { signer, carrier: Arc::new(carrier), made: Instant::now() };
         let host = config.cluster_url.host().unwrap_or_default();
         let loopback = host == "localhost"
             || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
@@ -100,7 +115,7 @@ impl Transport {
             denials: Denials::default(),
             config,
         };
-        Ok(Self { shared: Arc::new(shared), fence: None, rate_limit: None, lane: Lane::Requests })
+        Self { shared: Arc::new(shared), fence: None, rate_limit: None, lane: Lane::Requests }
     }
 
     pub fn default_namespace(&self) -> &str {
@@ -233,7 +248,7 @@ impl Transport {
             Err(error) => return (Err(error), false),
         };
         let stopwatch = stopwatch.map(|watch| watch.admitted(request.body().size_hint().lower()));
-        let sent = timeout(patience, link.pool.send(lane, request)).await;
+        let sent = timeout(patience, link.carrier.send(lane, request)).await;
         let received = stopwatch.map(metrics::Stopwatch::answered).filter(|_| lane != Lane::Watch);
         let status = sent.iter().flatten().map(|(response, _)| response.status()).next();
         metrics::requests(status.as_ref().map_or("<error>", |s| s.as_str()), method.as_str(), host).inc();
@@ -243,12 +258,14 @@ impl Transport {
                 let refused = response.status() == 401;
                 (Ok(response.map(|body| ResponseBody { body, received, _permit: permit.or(slot) })), refused)
             }
-            Ok(Err(error)) if error.is_connect() => {
-                let cause = std::error::Error::source(&error).map_or_else(String::new, describe);
+            Ok(Err(error))
+                if error.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect) =>
+            {
+                let cause = error.source().map_or_else(String::new, describe);
                 let message = format!("cannot reach the API server at {host}: {cause}");
                 (Err(Error::new(Reason::Unreachable, message)), cause.contains("certificate"))
             }
-            Ok(Err(error)) => (Err(response::broken(&error)), false),
+            Ok(Err(error)) => (Err(response::broken(&*error)), false),
             Err(_) => (Err(silent(patience)), false),
         }
     }
@@ -287,8 +304,9 @@ impl Transport {
         *last_try = Some(Instant::now());
         let shared = self.shared.clone();
         let made = tokio::task::spawn_blocking(move || {
-            let pool = if certificates { Arc::new(Pool::new(&shared.config)?) } else { current.pool.clone() };
-            Ok(Arc::new(Link { signer: Signer::new(&shared.config)?, pool, made: Instant::now() }))
+            let kept = &current.carrier;
+            let carrier = if certificates { Arc::new(kept.renewed(&shared.config)?) } else { kept.clone() };
+            Ok(Arc::new(Link { signer: Signer::new(&shared.config)?, carrier, made: Instant::now() }))
         });
         let link = made
             .await

@@ -56,7 +56,7 @@ pub(crate) enum Lane {
 }
 
 /// The connections to one server. Each is opened when it is first needed.
-pub(super) struct Pool {
+pub(crate) struct Pool {
     connector: Tls,
     requests: Http,
     lease: Http,

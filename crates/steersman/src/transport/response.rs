@@ -7,32 +7,33 @@ use std::{
 use bytes::Bytes;
 use http::{HeaderMap, Response, header};
 use http_body_util::{BodyExt, Limited};
-use hyper::body::{Frame, Incoming, SizeHint};
+use hyper::body::{Frame, SizeHint};
 use kube::core::Status;
 use steersman_wire::{DecodeOptions, Format, MAX_OBJECT_BYTES, Object};
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::carrier::Payload;
 use crate::{
-    error::{Error, Reason, Result, describe},
+    error::{BoxError, Error, Reason, Result, describe},
     metrics::Received,
     object::Resource,
 };
 
 /// A response body, which keeps its place among the bounded streams until it is dropped.
 pub(crate) struct ResponseBody {
-    pub(super) body: Incoming,
+    pub(super) body: Payload,
     pub(super) received: Option<Received>,
     pub(super) _permit: Option<OwnedSemaphorePermit>,
 }
 
 impl hyper::body::Body for ResponseBody {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = BoxError;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let polled = Pin::new(&mut self.body).poll_frame(cx);
         if let (Poll::Ready(Some(Ok(frame))), Some(received)) = (&polled, &mut self.received) {
             received.add(frame.data_ref().map_or(0, Bytes::len));

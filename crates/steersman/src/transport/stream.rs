@@ -69,7 +69,7 @@ pub(crate) fn check(resource: Option<&Resource>, checked: Result<(), steersman_w
 
 async fn next_chunk(body: &mut ResponseBody, silence: Duration) -> Result<Option<Bytes>> {
     match timeout(silence, body.frame()).await.map_err(|_| super::silent(silence))? {
-        Some(frame) => Ok(Some(frame.map_err(|e| response::broken(&e))?.into_data().unwrap_or_default())),
+        Some(frame) => Ok(Some(frame.map_err(|e| response::broken(&*e))?.into_data().unwrap_or_default())),
         None => Ok(None),
     }
 }
