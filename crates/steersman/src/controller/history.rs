@@ -94,6 +94,19 @@ impl Record {
     }
 }
 
+impl std::fmt::Display for Record {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.outcome)?;
+        self.message.iter().try_for_each(|message| write!(f, ": {message}"))?;
+        write!(f, " (woken by {})", self.causes.join(", "))?;
+        for Write { verb, object, fields } in &self.writes {
+            write!(f, "; {verb} {object}")?;
+            fields.iter().try_for_each(|field| write!(f, " {field}"))?;
+        }
+        Ok(())
+    }
+}
+
 /// What is remembered of one key.
 pub(crate) struct Trail {
     pub key: String,

@@ -55,8 +55,7 @@ impl Runner {
         }
         // Whatever happened while the queue was closed is made up for by waking everything.
         self.queue().set_open(true);
-        self.replay(Via::Start);
-        self.reads.lock().keys().for_each(|job| self.queue().wake(job.clone(), Wake::new(Cause::Start)));
+        self.wake_all();
 
         let mut workers = JoinSet::new();
         for _ in 0..self.settings.concurrency {
@@ -68,6 +67,11 @@ impl Runner {
         }
         self.queue().set_open(false);
         self.counters.running([]);
+    }
+
+    pub fn wake_all(&self) {
+        self.replay(Via::Start);
+        self.reads.lock().keys().for_each(|job| self.queue().wake(job.clone(), Wake::new(Cause::Start)));
     }
 
     async fn feed(&self) {

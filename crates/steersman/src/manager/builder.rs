@@ -27,6 +27,7 @@ pub struct ManagerBuilder {
     tasks: Vec<Task>,
     pub(crate) checks: Vec<Check>,
     election: Option<LeaderElection>,
+    keep_history: bool,
 }
 
 impl ManagerBuilder {
@@ -41,6 +42,7 @@ impl ManagerBuilder {
             tasks: Vec::new(),
             checks: Vec::new(),
             election: None,
+            keep_history: false,
         }
     }
 
@@ -81,6 +83,13 @@ impl ManagerBuilder {
         self
     }
 
+    /// Keeps each key's last reconciles for [`Running::history`](super::Running::history), in up to
+    /// 8 MiB for each controller. By default they are kept only for an inspector.
+    pub fn keep_history(mut self) -> Self {
+        self.keep_history = true;
+        self
+    }
+
     /// How long stopping waits for running reconciles and tasks. The default is 30 s.
     pub fn shutdown_timeout(mut self, limit: Duration) -> Self {
         self.shutdown_timeout = limit;
@@ -91,8 +100,18 @@ impl ManagerBuilder {
     ///
     /// Fails as [`Manager::spawn`] does, or if a port or a setting of the election is unusable.
     pub async fn start(self) -> Result<Manager> {
-        let Self { name, client, namespaces, shutdown_timeout, controllers, parts, tasks, checks, election } =
-            self;
+        let Self {
+            name,
+            client,
+            namespaces,
+            shutdown_timeout,
+            controllers,
+            parts,
+            tasks,
+            checks,
+            election,
+            keep_history,
+        } = self;
         let elector = election.map(|election| Elector::new(election, &client.transport)).transpose()?;
         let mut fenced = client.clone();
         // A client that is already fenced, such as a leader task's, stays so.
@@ -104,6 +123,7 @@ impl ManagerBuilder {
             client,
             namespaces,
             shutdown_timeout,
+            keep_history,
             fenced,
             leading: Terms::new(),
             living: Terms::new(),

@@ -68,6 +68,7 @@ struct Inner {
     recorder: Recorder,
     namespaces: Namespaces,
     shutdown_timeout: Duration,
+    keep_history: bool,
     /// The terms of controllers and leader tasks. Without an election there is just one.
     leading: Terms,
     /// The one term of the tasks that run on every replica, which opens once the manager has started.
@@ -129,7 +130,7 @@ impl Manager {
         for controller in controllers {
             let client = client.field_manager(&format!("{name}/{}", controller.name));
             let runner = Runner::start(controller, client, namespaces.clone(), &self.0.recorder).await?;
-            if self.address("inspector").is_some() {
+            if self.0.keep_history || self.address("inspector").is_some() {
                 runner.history.get_or_init(Mutex::default);
             }
             let mut all = self.0.controllers.lock();

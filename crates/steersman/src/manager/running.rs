@@ -42,6 +42,41 @@ impl Running {
         self.runner.attempted().await;
     }
 
+    /// Queues every key that its watches lead to or that has read something, as its start did.
+    pub fn wake_all(&self) {
+        self.runner.wake_all();
+    }
+
+    /// Whether it has started, and no key is running, due, or waiting to retry a failure.
+    pub fn is_idle(&self) -> bool {
+        let queue = self.runner.queue();
+        queue.is_open()
+            && queue.inspect(|schedule, now| {
+                schedule.running().next().is_none()
+                    && schedule.queued().all(|(_, due, _, failures)| due > now && failures == 0)
+            })
+    }
+
+    /// A line for each of a key's last 20 reconciles, oldest first: its causes, writes and outcome.
+    ///
+    /// There are none without [`keep_history`](super::ManagerBuilder::keep_history) or an inspector.
+    pub fn history(&self, key: impl crate::CustomKey) -> Vec<String> {
+        let Some(history) = self.runner.history.get().map(|history| history.lock()) else {
+            return Vec::new();
+        };
+        let records =
+            history.trail(&crate::queue::Job::new(key)).into_iter().flat_map(|trail| &trail.records);
+        records.rev().map(ToString::to_string).collect()
+    }
+
+    /// The keys that have a [`history`](Self::history), the latest first, each with its last line.
+    pub fn latest(&self) -> Vec<(String, String)> {
+        let Some(history) = self.runner.history.get().map(|history| history.lock()) else {
+            return Vec::new();
+        };
+        history.trails().filter_map(|(_, t)| Some((t.key.clone(), t.records.front()?.to_string()))).collect()
+    }
+
     /// Adds a watch, unless the controller has the same, and waits until it has listed or failed to.
     ///
     /// Fails if the controller has stopped, or if the watch gives keys of another type than its own.

@@ -75,6 +75,11 @@ impl Operator {
         }
     }
 
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// Declares a custom resource that this operator defines. Running does not install it.
     pub fn crd<K: CustomResourceExt + Resource<Scope: 'static> + JsonSchema>(self) -> Self {
         self.defines(Crd::of::<K>())

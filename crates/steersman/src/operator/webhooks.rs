@@ -1,8 +1,9 @@
 //! Declaring webhooks, and serving them for as long as the manager runs.
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc};
 
-use http::{HeaderValue, header};
+use http::{HeaderValue, Request, Response, header};
+use kube::client::Body;
 
 use super::{Flags, Operator, webhook_flags::Certs};
 use crate::{
@@ -13,6 +14,8 @@ use crate::{
     server::Tls,
     webhook::{Address, AnyWebhook, Configurations, Declared, Keeper, Router, Site},
 };
+
+type InProcess = tower::util::BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>;
 
 /// Set by [`Operator::webhook`], so that a program without webhooks does not link their server.
 pub(super) type Serve = fn(&mut Operator, &Client, &Flags) -> Result<Option<Part>>;
@@ -40,6 +43,22 @@ impl Operator {
     /// certificates need. Nothing is sent. Fails with `Usage` if a declaration cannot work.
     pub fn webhook_configurations(&self, site: &Site) -> Result<Configurations> {
         self.declared_webhooks().configurations(site)
+    }
+
+    /// Takes its webhooks out as a tower service, for an in-memory server to call without a port.
+    ///
+    /// Their set-ups run now, and the kinds that they read stay cached while a clone of the service lives.
+    /// Fails if a declaration cannot work or a set-up fails.
+    pub async fn take_webhooks(&mut self, client: &Client) -> Result<InProcess> {
+        self.declared_webhooks().check()?;
+        let (webhooks, client) = (std::mem::take(&mut self.webhooks), client.field_manager(&self.name));
+        let watch = |spec| Subscription::new(&client.cache, spec, &self.namespaces, Arc::new(|_| {}));
+        let watches: Vec<_> = webhooks.iter().flat_map(AnyWebhook::reads).map(watch).collect();
+        let served = Arc::new((Router::new(webhooks, &client).await?, watches));
+        Ok(InProcess::new(tower::service_fn(move |request| {
+            let served = served.clone();
+            async move { Ok(served.0.answer(request).await.map(Body::from)) }
+        })))
     }
 
     fn declared_webhooks(&self) -> Declared<'_> {

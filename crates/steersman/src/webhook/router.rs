@@ -24,7 +24,7 @@ use super::{
 use crate::{
     client::Client,
     error::{Error, Result, describe},
-    server::{self, Request, Response},
+    server::{self, Response},
     transport::JSON,
 };
 
@@ -99,7 +99,10 @@ impl Router {
         })
     }
 
-    pub async fn answer(&self, request: Request) -> Response {
+    pub async fn answer(
+        &self,
+        request: http::Request<impl Body<Data = Bytes, Error: std::fmt::Display> + Unpin>,
+    ) -> Response {
         let Some((path, route)) = self.routes.get_key_value(request.uri().path()) else {
             return server::not_found();
         };
@@ -124,7 +127,7 @@ impl Router {
 
     async fn read<'a>(
         &'a self,
-        request: Request,
+        request: http::Request<impl Body<Data = Bytes, Error: std::fmt::Display> + Unpin>,
         limit: usize,
         held: &mut Option<SemaphorePermit<'a>>,
     ) -> Result<Bytes, Trouble> {
