@@ -52,6 +52,30 @@ pub enum Error {
         /// Why the last check failed, if it said.
         last: Option<String>,
     },
+    /// The cluster or the operator did not do what a test expected. It says what they did instead.
+    #[error("{0}")]
+    Unmet(String),
+    /// An [`Exploration`](crate::Exploration) found a fault that the operator does not survive.
+    #[error(
+        "seed {seed}, step {step}: {}\n{problem}\n\nrepeat it with STEERSMAN_SEED={seed} STEERSMAN_STEP={step}",
+        faults.join("; ")
+    )]
+    Fault {
+        /// The exploration's seed.
+        seed: u64,
+        /// The step that failed, counting from 1.
+        step: u64,
+        /// The faults that struck, in order.
+        faults: Vec<String>,
+        /// What went wrong.
+        problem: String,
+    },
+    /// A helper cannot work as it was called.
+    #[error("{0}")]
+    Usage(String),
+    /// A call of the client, or a declaration of the operator, failed.
+    #[error(transparent)]
+    Steersman(#[from] steersman::Error),
     /// A request, file operation or other step failed.
     #[error("cannot {action}: {cause}")]
     Failed {

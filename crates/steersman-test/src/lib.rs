@@ -1,22 +1,32 @@
-//! Test Kubernetes controllers against a real API server.
-//!
-//! [`ControlPlane`] runs etcd and kube-apiserver on loopback, as Go's envtest does. A [`Proxy`] in
-//! front of it records requests and injects faults, and [`eventually`] waits for the outcome.
+//! Test Kubernetes operators in memory and on a real API server, with faults on demand.
 //!
 //! ```no_run
-//! # async fn test() -> Result<(), Box<dyn std::error::Error>> {
-//! let plane = steersman_test::ControlPlane::shared().await?;
-//! plane.install_crd_files("config/crd").await?;
-//! let namespace = plane.namespace("blog").await?;
-//! plane.apply_yaml(&namespace, "{apiVersion: v1, kind: ConfigMap, metadata: {name: theme}}").await?;
-//! let client = kube::Client::try_from(plane.config())?;
-//! # Ok(()) }
+//! # fn operator() -> steersman::Operator { steersman::Operator::new("sites") }
+//! use steersman_test::{Error, TestCluster, condition, on_both};
+//!
+//! async fn publishes(cluster: TestCluster) -> Result<(), Error> {
+//!     let run = cluster.start(operator()).await?; // its CRDs, its webhooks, and only its own role
+//!     let site = run.apply_yaml("{apiVersion: example.com/v1, kind: Site, metadata: {name: blog}}").await?;
+//!     run.wait_for(&site[0], condition("Ready")).await?;
+//!     run.assert_stable().await // another pass writes nothing
+//! }
+//!
+//! on_both!(publishes);
+//! # fn main() {}
 //! ```
+//!
+//! - A [`TestCluster`] starts an operator, and the [`Run`] has the helpers.
+//! - An [`Exploration`] repeats a scenario under crashes and failing calls.
+//! - Below them, [`ControlPlane`] runs etcd and kube-apiserver on loopback, as Go's envtest does. A [`Proxy`]
+//!   in front of it records requests and injects faults, and [`eventually`] waits for the outcome.
 //!
 //! Linux and macOS are supported.
 
 mod assets;
+mod cluster;
+mod collector;
 mod error;
+mod explore;
 mod kubeconfig;
 mod manifest;
 mod pki;
@@ -24,9 +34,14 @@ mod plane;
 mod port;
 mod process;
 pub mod proxy;
+mod run;
 mod wait;
 
+pub use cluster::TestCluster;
+pub use collector::Collector;
 pub use error::Error;
+pub use explore::{Exploration, Explored, Trial};
 pub use plane::{Builder, ControlPlane, WebhookHost};
 pub use proxy::Proxy;
+pub use run::{Condition, DeploymentState, JobState, PodState, Run, StandIn, condition};
 pub use wait::{Outcome, Wait, eventually};

@@ -8,7 +8,10 @@ use std::{
 
 use serde_json::Value;
 
-use crate::error::{Context, Error, Result};
+use crate::{
+    error::{Context, Error, Result},
+    plane::CRD,
+};
 
 /// Reads a file, or the `.yaml`, `.yml` and `.json` files directly in a folder, in name order.
 pub(crate) fn read(path: &Path) -> Result<Vec<Value>> {
@@ -27,6 +30,19 @@ pub(crate) fn read(path: &Path) -> Result<Vec<Value>> {
     });
     files.sort();
     Ok(files.iter().map(|file| read_file(file)).collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// The CRDs among what [`read`] finds, of which there must be one.
+pub(crate) fn read_crds(path: &Path) -> Result<Vec<Value>> {
+    let mut crds = read(path)?;
+    crds.retain(|object| object["kind"] == CRD);
+    if crds.is_empty() {
+        return Err(Error::Manifest {
+            origin: path.display().to_string(),
+            problem: format!("holds no {CRD}"),
+        });
+    }
+    Ok(crds)
 }
 
 fn read_file(path: &Path) -> Result<Vec<Value>> {

@@ -16,6 +16,10 @@ use tokio::sync::{Mutex, OnceCell};
 
 pub use self::webhooks::WebhookHost;
 use self::{apiserver::ApiServer, etcd::Etcd, server::Launcher};
+pub(crate) use self::{
+    objects::{CRD, FIELD_MANAGER, apply_all},
+    webhooks::definitions,
+};
 use crate::{
     assets,
     error::{Context, Result},
@@ -239,6 +243,6 @@ impl Choice {
 }
 
 /// A client dies with the runtime that made it, so none is ever kept.
-fn connect(config: kube::Config) -> Result<kube::Client> {
+pub(crate) fn connect(config: kube::Config) -> Result<kube::Client> {
     kube::Client::try_from(config).cannot("create a client")
 }

@@ -19,8 +19,8 @@ use crate::{
     eventually, manifest,
 };
 
-pub(super) const CRD: &str = "CustomResourceDefinition";
-const FIELD_MANAGER: &str = "steersman-test";
+pub(crate) const CRD: &str = "CustomResourceDefinition";
+pub(crate) const FIELD_MANAGER: &str = "steersman-test";
 
 impl ControlPlane {
     /// Creates a namespace named `prefix` plus a random ending, and returns its name.
@@ -44,12 +44,7 @@ impl ControlPlane {
     ///
     /// Other documents, such as a kustomization, are skipped. Finding no CRD at all is an error.
     pub async fn install_crd_files(&self, path: impl AsRef<Path>) -> Result<()> {
-        let mut crds = manifest::read(path.as_ref())?;
-        crds.retain(|object| object["kind"] == CRD);
-        if crds.is_empty() {
-            let origin = path.as_ref().display().to_string();
-            return Err(Error::Manifest { origin, problem: format!("holds no {CRD}") });
-        }
+        let crds = manifest::read_crds(path.as_ref())?;
         self.apply_all("default", crds).await.map(drop)
     }
 
@@ -62,23 +57,32 @@ impl ControlPlane {
     }
 
     pub(super) async fn apply_all(&self, namespace: &str, objects: Vec<Value>) -> Result<Vec<DynamicObject>> {
-        let client = connect(self.config())?;
-        let mut applied = Vec::new();
-        for (index, object) in objects.into_iter().enumerate() {
-            let is_crd = object["kind"] == CRD;
-            let (kind, object) = identify(object)
-                .map_err(|problem| Error::Manifest { origin: format!("object {}", index + 1), problem })?;
-            let stored = apply(&client, namespace, &kind, object).await?;
-            if is_crd {
-                let name = stored.metadata.name.clone().unwrap_or_default();
-                let client = client.clone();
-                let what = format!("discovery to list {name}");
-                eventually(what, move || check_served(client.clone(), name.clone())).await?;
-            }
-            applied.push(stored);
-        }
-        Ok(applied)
+        apply_all(connect(self.config())?, namespace, objects, true).await
     }
+}
+
+/// `lags` is whether the server serves a CRD only some time after it has stored it.
+pub(crate) async fn apply_all(
+    client: Client,
+    namespace: &str,
+    objects: Vec<Value>,
+    lags: bool,
+) -> Result<Vec<DynamicObject>> {
+    let mut applied = Vec::new();
+    for (index, object) in objects.into_iter().enumerate() {
+        let is_crd = object["kind"] == CRD;
+        let (kind, object) = identify(object)
+            .map_err(|problem| Error::Manifest { origin: format!("object {}", index + 1), problem })?;
+        let stored = apply(&client, namespace, &kind, object).await?;
+        if is_crd && lags {
+            let name = stored.metadata.name.clone().unwrap_or_default();
+            let client = client.clone();
+            let what = format!("discovery to list {name}");
+            eventually(what, move || check_served(client.clone(), name.clone())).await?;
+        }
+        applied.push(stored);
+    }
+    Ok(applied)
 }
 
 fn identify(object: Value) -> Result<(GroupVersionKind, DynamicObject), String> {

@@ -102,18 +102,24 @@ impl WebhookHost {
     }
 }
 
+/// An operator's webhook configurations, and its CRDs with their conversions.
+pub(crate) fn definitions(operator: &Operator, site: &Site) -> Result<Vec<Value>> {
+    let wanted = operator.webhook_configurations(site).cannot("describe the webhooks")?;
+    let mut objects = vec![json!(wanted.validating), json!(wanted.mutating)];
+    for crd in operator.crds() {
+        let mut built = crd.build().cannot("install a CRD")?;
+        built.spec.conversion = wanted.conversions.get(crd.name()).cloned();
+        objects.push(json!(built));
+    }
+    objects.retain(|object| !object.is_null());
+    Ok(objects)
+}
+
 impl ControlPlane {
     /// Installs an operator's CRDs, with their conversions, and its webhook configurations. It returns once
     /// the server enforces them, so matching requests fail until the operator is started.
     pub async fn install_webhooks(&self, operator: &Operator, site: &Site) -> Result<()> {
-        let wanted = operator.webhook_configurations(site).cannot("describe the webhooks")?;
-        let mut objects = vec![json!(wanted.validating), json!(wanted.mutating)];
-        for crd in operator.crds() {
-            let mut built = crd.build().cannot("install a CRD")?;
-            built.spec.conversion = wanted.conversions.get(crd.name()).cloned();
-            objects.push(json!(built));
-        }
-        self.enforce(objects).await
+        self.enforce(definitions(operator, site)?).await
     }
 
     /// Installs the webhook configurations and CRDs in a file or folder, with `host` in place of every
@@ -136,7 +142,7 @@ impl ControlPlane {
         self.enforce(objects).await
     }
 
-    async fn enforce(&self, objects: Vec<Value>) -> Result<()> {
+    pub(crate) async fn enforce(&self, objects: Vec<Value>) -> Result<()> {
         for kind in [CRD].into_iter().chain(CONFIGURATIONS) {
             let chosen = objects.iter().filter(|object| object["kind"] == kind).cloned().collect();
             if !self.apply_all("default", chosen).await?.is_empty() && kind != CRD {

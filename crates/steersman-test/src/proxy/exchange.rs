@@ -9,7 +9,6 @@ use bytes::{Bytes, BytesMut};
 use http::{HeaderValue, Response, header, request::Parts};
 use http_body::Frame;
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
-use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -47,7 +46,7 @@ impl Drop for Open {
 pub(super) async fn handle(
     shared: Arc<Shared>,
     connection: usize,
-    request: http::Request<Incoming>,
+    request: http::Request<impl http_body::Body<Error: Into<steersman::BoxError>>>,
 ) -> io::Result<Response<Body>> {
     let (parts, body) = request.into_parts();
     let body = body.collect().await.map_err(io::Error::other)?.to_bytes();

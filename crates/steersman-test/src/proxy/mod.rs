@@ -17,9 +17,9 @@ mod exchange;
 mod network;
 mod request;
 mod rule;
+mod traffic;
 
 use std::{
-    collections::BTreeMap,
     mem,
     net::{Ipv4Addr, TcpListener},
     sync::{
@@ -32,12 +32,13 @@ use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 use self::{
-    exchange::Exchange,
     network::{Listener, Terms},
+    traffic::Shared,
 };
 pub use self::{
     request::Request,
     rule::{Matching, Rule},
+    traffic::Traffic,
 };
 use crate::{
     error::{Context, Result},
@@ -49,8 +50,9 @@ use crate::{
 ///
 /// It runs on the Tokio runtime that started it, and closes every connection when dropped. While the
 /// server is down, requests are reset. Upgrades, such as exec and port-forward, are not carried.
+/// It dereferences to the [`Traffic`] that passes through it.
 pub struct Proxy {
-    shared: Arc<Shared>,
+    shared: Arc<Port>,
     listener: Mutex<Option<Listener>>,
     port: u16,
     trust: Mutex<Trust>,
@@ -69,26 +71,19 @@ impl Trust {
     }
 }
 
-struct Shared {
-    upstream: kube::Client,
+/// What the connections share.
+struct Port {
+    traffic: Traffic,
     terms: Mutex<Terms>,
-    rules: Mutex<Vec<Arc<rule::Active>>>,
-    history: Mutex<Vec<Arc<Exchange>>>,
-    open: Mutex<BTreeMap<usize, Arc<Exchange>>>,
-    requests: AtomicUsize,
     accepted: AtomicUsize,
     connections: TaskTracker,
 }
 
-impl Shared {
-    fn close(&self, exchange: &Exchange) {
-        let id = {
-            let mut record = exchange.record.lock();
-            record.open = false;
-            record.id
-        };
-        self.open.lock().remove(&id);
-        exchange.closed.cancel();
+impl std::ops::Deref for Proxy {
+    type Target = Traffic;
+
+    fn deref(&self) -> &Traffic {
+        &self.shared.traffic
     }
 }
 
@@ -102,13 +97,9 @@ impl Proxy {
         let trust = Trust::new(&ca, port, &upstream.default_namespace)?.into();
         let terms =
             Terms { tls: network::acceptor(&ca)?, cut: Default::default(), silence: Default::default() };
-        let shared = Arc::new(Shared {
-            upstream: upstream.try_into().cannot("create the proxy's client")?,
+        let shared = Arc::new(Port {
+            traffic: Traffic::to(upstream.try_into().cannot("create the proxy's client")?),
             terms: terms.into(),
-            rules: Mutex::default(),
-            history: Mutex::default(),
-            open: Mutex::default(),
-            requests: 0.into(),
             accepted: 0.into(),
             connections: TaskTracker::new(),
         });
@@ -132,38 +123,6 @@ impl Proxy {
         self.shared.terms.lock().tls = network::acceptor(&ca)?;
         *trust = Trust::new(&ca, self.port, &trust.config.default_namespace)?;
         Ok(())
-    }
-
-    /// Chooses requests for a fault. `matches` may be asked several times about one request.
-    pub fn on(&self, matches: impl Fn(&Request) -> bool + Send + Sync + 'static) -> Matching {
-        Matching::new(self.shared.clone(), Box::new(matches))
-    }
-
-    /// Every request since the start or the last [`clear`](Self::clear), in order of arrival.
-    pub fn requests(&self) -> Vec<Request> {
-        self.shared.history.lock().iter().map(|exchange| exchange.snapshot()).collect()
-    }
-
-    /// Those of the [`requests`](Self::requests) that `keep` accepts.
-    pub fn matching(&self, keep: impl FnMut(&Request) -> bool) -> Vec<Request> {
-        self.requests().into_iter().filter(keep).collect()
-    }
-
-    /// Those of the [`requests`](Self::requests) that create, change or delete.
-    pub fn writes(&self) -> Vec<Request> {
-        self.matching(Request::is_write)
-    }
-
-    /// The watches on a resource such as `pods` that were accepted and have not ended, however old.
-    pub fn open_watches(&self, resource: &str) -> Vec<Request> {
-        let open = self.shared.open.lock();
-        let open = open.values().map(|exchange| exchange.snapshot());
-        open.filter(|r| r.is_watch() && r.resource() == resource && r.status == Some(200)).collect()
-    }
-
-    /// Forgets the requests so far.
-    pub fn clear(&self) {
-        self.shared.history.lock().clear();
     }
 
     /// How many connections have ever been accepted.

@@ -18,7 +18,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{Shared, exchange};
+use super::{Port, exchange};
 use crate::{
     error::{Context, Result},
     pki::Authority,
@@ -53,7 +53,7 @@ pub(super) struct Listener {
 }
 
 impl Listener {
-    pub(super) fn serve(socket: std::net::TcpListener, shared: Arc<Shared>) -> io::Result<Self> {
+    pub(super) fn serve(socket: std::net::TcpListener, shared: Arc<Port>) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         let socket = Arc::new(Mutex::new(Some(TcpListener::from_std(socket)?)));
         let listening = socket.clone();
@@ -77,7 +77,7 @@ impl Drop for Listener {
     }
 }
 
-async fn connection(stream: TcpStream, shared: Arc<Shared>, terms: Terms) -> io::Result<()> {
+async fn connection(stream: TcpStream, shared: Arc<Port>, terms: Terms) -> io::Result<()> {
     let id = shared.accepted.fetch_add(1, Ordering::SeqCst);
     stream.set_nodelay(true)?;
     // A second handle keeps the socket open, without a FIN, once the HTTP server's is dropped.
@@ -85,7 +85,7 @@ async fn connection(stream: TcpStream, shared: Arc<Shared>, terms: Terms) -> io:
     let spare = stream.try_clone()?;
     let serve = async {
         let tls = terms.tls.accept(TcpStream::from_std(stream)?).await?;
-        let service = service_fn(|request| exchange::handle(shared.clone(), id, request));
+        let service = service_fn(|request| exchange::handle(shared.traffic.shared.clone(), id, request));
         let mut server = auto::Builder::new(TokioExecutor::new());
         server.http2().max_concurrent_streams(MAX_STREAMS);
         server.serve_connection(TokioIo::new(tls), service).await.map_err(io::Error::other)

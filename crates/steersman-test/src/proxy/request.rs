@@ -41,7 +41,7 @@ pub struct Request {
 }
 
 impl Request {
-    pub(super) fn new(id: usize, connection: usize, parts: &Parts, body: Bytes) -> Self {
+    pub(crate) fn new(id: usize, connection: usize, parts: &Parts, body: Bytes) -> Self {
         let text =
             |name| parts.headers.get(name).and_then(|v| v.to_str().ok()).unwrap_or_default().to_owned();
         Self {

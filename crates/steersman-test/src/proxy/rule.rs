@@ -49,7 +49,7 @@ impl Active {
     }
 }
 
-/// Requests chosen by [`Proxy::on`](super::Proxy::on), waiting to be given a fault.
+/// Requests chosen by [`Traffic::on`](super::Traffic::on), waiting to be given a fault.
 ///
 /// Delays add up. Of several answers, the oldest rule's is given.
 #[must_use = "choose a fault"]

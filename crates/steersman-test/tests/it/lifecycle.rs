@@ -55,6 +55,11 @@ async fn envtest_orphans_and_ports() -> Result<()> {
     let failed = child::command(broken.path()).env("TEST_ASSET_KUBE_APISERVER", failing).spawn()?;
     let mut victim = child::command(killed.path()).stdin(Stdio::piped()).spawn()?;
 
+    // A control plane takes seconds of CPU to start, so a crowd of them is asked for by name.
+    let crowd = std::env::var("STEERSMAN_ENVIRONMENTS").map_or(Ok(3), |count| count.parse::<usize>())?;
+    let folders: Vec<_> = (3..crowd).map(|_| tempfile::tempdir().unwrap()).collect();
+    let others: Vec<_> = folders.iter().map(|tmp| child::command(tmp.path()).spawn().unwrap()).collect();
+
     let mut lines = BufReader::new(victim.stdout.take().unwrap()).lines();
     while !lines.next_line().await?.expect("the child ended early").contains(child::READY) {}
     for server in ["--data-dir", "--secure-port"] {
@@ -68,7 +73,11 @@ async fn envtest_orphans_and_ports() -> Result<()> {
     let failure = String::from_utf8(failed.wait_with_output().await?.stderr)?;
     assert!(failure.contains("kube-apiserver stopped while starting (exit status: 3)"), "{failure}");
     assert!(failure.contains("no such luck"), "{failure}");
-    for tmp in [clash, broken, killed] {
+    for other in others {
+        let output = other.wait_with_output().await?;
+        assert!(output.status.success(), "{output:?}");
+    }
+    for tmp in [clash, broken, killed].into_iter().chain(folders) {
         assert_nothing_left_in(tmp.path()).await?;
     }
     Ok(())
