@@ -22,14 +22,15 @@ type kind struct{ apiVersion, name string }
 type message struct {
 	form   string // a variant of Rust's Form
 	fields map[int]field
+	atomic bool
 }
 
 type field struct {
-	name      string // empty if the field's own fields stand in its place
-	shape     string // a variant of Rust's Shape
-	scalar    string // a variant of Rust's Type, or empty for a message
-	message   string
-	listKeys  []string
+	name    string // empty if the field's own fields stand in its place
+	shape   string // a variant of Rust's Shape
+	scalar  string // a variant of Rust's Type, or empty for a message
+	message string
+	merging
 	omitEmpty bool
 	pointer   bool
 	dropZero  bool // a zero on the wire is left out of JSON
@@ -53,10 +54,7 @@ var customForms = map[string]struct {
 	"intstr.IntOrString":   {"IntOrString", []string{"Int64", "Int32", "Str"}},
 }
 
-var (
-	listMapKey     = regexp.MustCompile(`(?m)^\s*\+(?:k8s:\S*?)?listMapKey=(\w+)`)
-	versionPackage = regexp.MustCompile(`^v\d`)
-)
+var versionPackage = regexp.MustCompile(`^v\d`)
 
 type describer struct {
 	*release
@@ -105,7 +103,7 @@ func (d describer) addMessage(t *goType) string {
 	if d.messages[name] != nil {
 		return name
 	}
-	m := &message{form: "Struct", fields: map[int]field{}}
+	m := &message{form: "Struct", fields: map[int]field{}, atomic: marker(t.doc, "structType") == "atomic"}
 	d.messages[name] = m
 
 	if t.customJSON {
@@ -180,14 +178,7 @@ func (d describer) describeField(owner *goType, source *ast.Field) (int, field) 
 	f.dropZero = omitted && f.shape == "Single" && !f.pointer
 	f.fill = !omitted && !(f.name == "" && f.pointer)
 
-	for _, match := range listMapKey.FindAllStringSubmatch(source.Doc.Text(), -1) {
-		if !slices.Contains(f.listKeys, match[1]) {
-			f.listKeys = append(f.listKeys, match[1])
-		}
-	}
-	if key := tag.Get("patchMergeKey"); f.listKeys == nil && key != "" && f.shape == "List" {
-		f.listKeys = []string{key}
-	}
+	f.merging = d.describeMerging(owner, source, tag, f)
 	return number, f
 }
 

@@ -41,6 +41,15 @@ func render(t *table) []byte {
 	for _, k := range kinds {
 		fmt.Fprintf(&out, "(%q,%q,%d),\n", k.name, k.apiVersion, index[t.kinds[k]])
 	}
+	fmt.Fprintf(&out, "];\n\npub(super) static DEFAULTS: &[(u16, &str, &str)] = &[\n")
+	for i, name := range names {
+		fields := t.messages[name].fields
+		for _, number := range slices.Sorted(maps.Keys(fields)) {
+			if f := fields[number]; f.defaultText != "" {
+				fmt.Fprintf(&out, "(%d,%q,%s),\n", i, f.name, f.defaultText)
+			}
+		}
+	}
 	fmt.Fprintf(&out, "];\n")
 	return out.Bytes()
 }
@@ -52,7 +61,8 @@ func renderField(number int, f field, index map[string]int) string {
 	}
 	// In the order of the bits of Rust's Field::flags.
 	flags := 0
-	for bit, set := range []bool{f.omitEmpty, f.pointer, f.dropZero, f.fill} {
+	for bit, set := range []bool{f.omitEmpty, f.pointer, f.dropZero, f.fill,
+		f.granular, f.atomicValue, f.patchMerge, f.patchReplace} {
 		if set {
 			flags |= 1 << bit
 		}

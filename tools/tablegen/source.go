@@ -40,6 +40,7 @@ type goType struct {
 	file       *ast.File
 	name       string
 	expr       ast.Expr
+	doc        *ast.CommentGroup
 	customJSON bool
 	protobuf   bool
 }
@@ -98,10 +99,13 @@ func (r *release) load(importPath string) *goPackage {
 		mode := parser.ParseComments | parser.SkipObjectResolution
 		file, err := parser.ParseFile(token.NewFileSet(), filepath.Join(dir, name), nil, mode)
 		check(err)
+		var doc *ast.CommentGroup
 		ast.Inspect(file, func(node ast.Node) bool {
 			switch node := node.(type) {
+			case *ast.GenDecl:
+				doc = node.Doc
 			case *ast.TypeSpec:
-				pkg.types[node.Name.Name] = &goType{pkg: pkg, file: file, name: node.Name.Name, expr: node.Type}
+				pkg.types[node.Name.Name] = &goType{pkg: pkg, file: file, name: node.Name.Name, expr: node.Type, doc: doc}
 			case *ast.ValueSpec:
 				if node.Names[0].Name == "GroupName" {
 					pkg.group = unquote(node.Values[0].(*ast.BasicLit))

@@ -39,4 +39,4 @@ pub use error::{Error, MAX_DEPTH, MAX_OBJECT_BYTES};
 pub use header::{Header, Owner};
 pub use object::{DecodeOptions, Encoding, Format, Object, Reply, reply};
 pub use stream::{EventType, ListMeta, ListReader, WatchReader};
-pub use table::{FieldInfo, Schema, Shape};
+pub use table::{FieldInfo, Schema, Shape, ValueType};

@@ -2,33 +2,18 @@
 
 #[rustfmt::skip]
 mod generated;
+mod info;
 
 use std::fmt;
 
 pub(crate) use generated::{OBJECT_META, STATUS};
+pub use info::{FieldInfo, ValueType};
 
 use crate::Error;
 
 /// The layout of one built-in type.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Schema(u16);
-
-/// One field of a built-in type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct FieldInfo {
-    /// Whether the field holds one value, a list or a map.
-    pub shape: Shape,
-    /// The layout of the value, list item or map value, if that is a struct in JSON. `None` for
-    /// scalars, times, quantities and free-form JSON.
-    pub message: Option<Schema>,
-    /// The fields that identify a list's items: its `listMapKey`s, else its `patchMergeKey`.
-    pub list_keys: &'static [&'static str],
-    /// Whether Go tags the field `omitempty`.
-    pub omit_empty: bool,
-    /// Whether the field is a pointer in Go, so that zero and unset differ.
-    pub pointer: bool,
-}
 
 /// How many values a field holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,14 +32,6 @@ impl Schema {
     pub fn of(api_version: &str, kind: &str) -> Option<Schema> {
         let found = generated::KINDS.binary_search_by(|entry| (entry.0, entry.1).cmp(&(kind, api_version)));
         found.ok().map(|index| Schema(generated::KINDS[index].2))
-    }
-
-    /// The field with this name in JSON, including those of inline structs.
-    pub fn field(self, json_name: &str) -> Option<FieldInfo> {
-        self.fields().iter().find_map(|field| match field.message() {
-            Some(inline) if field.is_inline() => inline.field(json_name),
-            _ => (field.name == json_name).then(|| field.info()),
-        })
     }
 
     #[inline]
@@ -154,6 +131,10 @@ impl Field {
     const POINTER: u8 = 2;
     const DROP_ZERO: u8 = 4;
     const FILL: u8 = 8;
+    const GRANULAR: u8 = 16;
+    const ATOMIC_VALUE: u8 = 32;
+    const PATCH_MERGE: u8 = 64;
+    const PATCH_REPLACE: u8 = 128;
 
     #[inline]
     pub(crate) fn message(&self) -> Option<Schema> {
@@ -181,24 +162,6 @@ impl Field {
     #[inline]
     pub(crate) fn fills(&self) -> bool {
         self.flags & Self::FILL != 0
-    }
-
-    fn info(&self) -> FieldInfo {
-        let (mut shape, mut message) = (self.shape, self.message());
-        while let Some(wrapper) = message.filter(|schema| matches!(schema.form(), Form::Entry | Form::Slice))
-        {
-            if shape == Shape::Single {
-                shape = Shape::List;
-            }
-            message = wrapper.fields().last().and_then(Field::message);
-        }
-        FieldInfo {
-            shape,
-            message: message.filter(|schema| matches!(schema.form(), Form::Struct | Form::Kind)),
-            list_keys: self.list_keys,
-            omit_empty: self.flags & Self::OMIT_EMPTY != 0,
-            pointer: self.is_pointer(),
-        }
     }
 
     const fn keyed(self, list_keys: &'static [&'static str]) -> Self {
