@@ -16,7 +16,10 @@
 //! A call that the server does not model gets status 501 with the reason.
 
 mod auth;
+mod fields;
 mod listen;
+mod patch;
+mod schema;
 mod server;
 mod service;
 
