@@ -5,12 +5,12 @@
 //! use steersman::prelude::*;
 //!
 //! async fn default(mut app: Deployment, _: Admission) -> anyhow::Result<Deployment> {
-//!     app.spec.get_or_insert_default().min_ready_seconds.get_or_insert(5);
+//!     app.spec.min_ready_seconds.get_or_insert(5);
 //!     Ok(app)
 //! }
 //!
 //! async fn validate(app: Deployment, cx: Admission) -> anyhow::Result<()> {
-//!     if app.spec.and_then(|spec| spec.replicas) > Some(100) {
+//!     if app.spec.replicas > Some(100) {
 //!         cx.invalid("spec.replicas", "must be at most 100");
 //!     }
 //!     Ok(())
