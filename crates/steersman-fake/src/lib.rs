@@ -1,6 +1,6 @@
 //! An in-memory Kubernetes API server, for tests and for trying things out. Never for production.
 //!
-//! ```no_run
+//! ```
 //! use k8s_openapi::api::core::v1::Namespace;
 //! use steersman_fake::{FakeServer, User};
 //!
@@ -15,13 +15,35 @@
 //!
 //! A call that the server does not model gets status 501 with the reason.
 
+mod admission;
 mod auth;
+mod call;
+mod convert;
+mod crd;
+mod delete;
+mod discovery;
+mod edit;
 mod fields;
+mod json;
+mod kinds;
 mod listen;
+mod metadata;
 mod patch;
+mod rbac;
+mod read;
+mod resource;
 mod schema;
+mod selector;
 mod server;
 mod service;
+mod state;
+mod status;
+mod store;
+mod subresource;
+mod view;
+mod watch;
+mod webhook;
+mod write;
 
 pub use auth::User;
 pub use listen::Endpoint;

@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_rustls::TlsAcceptor;
 
-use crate::{FakeService, User, server::Server};
+use crate::{FakeService, User, server::Server, webhook::provider};
 
 const MOST_CONNECTIONS: usize = 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -34,7 +34,7 @@ impl Endpoint {
         let names = ["127.0.0.1".into(), "localhost".into()];
         let identity = rcgen::generate_simple_self_signed(names).map_err(io::Error::other)?;
         let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
-        let mut tls = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        let mut tls = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .and_then(|tls| {
                 tls.with_no_client_auth().with_single_cert(vec![identity.cert.der().clone()], key.into())
@@ -42,7 +42,7 @@ impl Endpoint {
             .map_err(io::Error::other)?;
         tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         let server = service.server.clone();
-        let token = server.issue_token(User::admin());
+        let token = server.state.lock().issue_token(User::admin(), None)?;
         let mut task = JoinSet::new();
         task.spawn(accept(listener, Arc::new(tls).into(), service));
         Ok(Self { url, certificate: identity.cert, token, server, _task: task })
@@ -55,7 +55,8 @@ impl Endpoint {
 
     /// Settings for a client with a new token of `user`, to whom RBAC applies.
     pub fn user(&self, user: User) -> kube::Config {
-        self.with_token(self.server.issue_token(user))
+        // A system that gave random bytes for the first token does not stop; if it did, the client would get 401.
+        self.with_token(self.server.state.lock().issue_token(user, None).unwrap_or_default())
     }
 
     /// The text of a kubeconfig file for kubectl and helm. It holds the administrator's token.

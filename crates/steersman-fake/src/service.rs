@@ -62,12 +62,16 @@ impl FakeServer {
                 response.map(|body| body.map_err(Into::into).boxed_unsync())
             })
             .map_err(Into::into);
-        self.0.routes.lock().insert(prefix.into(), BoxCloneSyncService::new(service));
+        let service = BoxCloneSyncService::new(service);
+        self.0
+            .routes
+            .lock()
+            .insert(prefix.into(), Arc::new(move |request| Box::pin(service.clone().oneshot(request))));
     }
 
     /// Forgets the history of changes, so that a watch or a page from an earlier version gets 410.
     pub fn compact(&self) {
-        self.0.compact();
+        self.0.state.lock().store.compact();
     }
 }
 
