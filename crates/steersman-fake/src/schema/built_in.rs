@@ -9,7 +9,8 @@ use steersman_wire::{FieldInfo, Schema, Shape as Count, ValueType};
 use super::value::{Object, Path, whole};
 
 /// Drops unknown fields and returns their paths, leaves out what is empty, writes what Go always writes,
-/// and makes times and quantities canonical. Of a kind that is not in the table, only the metadata changes.
+/// fills in declared defaults, and makes times and quantities canonical. Of a kind that is not in the table,
+/// only the metadata changes.
 ///
 /// Fails, in Go's words, on a value of the wrong type. The object is then partly rewritten.
 pub(crate) fn normalize_built_in(
@@ -17,10 +18,16 @@ pub(crate) fn normalize_built_in(
     kind: &str,
     object: &mut Value,
 ) -> Result<Vec<String>, String> {
-    match Schema::of(api_version, kind) {
+    // A Go type can tell an empty list, which clears the entries, from none.
+    let clears = object["metadata"]["managedFields"] == json!([]);
+    let unknown = match Schema::of(api_version, kind) {
         Some(schema) => normalize(schema, object, &Path::Root),
         None => normalize_metadata(object),
+    }?;
+    if clears {
+        object["metadata"]["managedFields"] = json!([]);
     }
+    Ok(unknown)
 }
 
 /// As [`normalize_built_in`], for only the `metadata` of any object.
@@ -53,7 +60,12 @@ pub(super) fn zero(of: ValueType) -> Value {
 
 fn fill(schema: Schema, fields: &mut Object) {
     schema.for_each_field(&mut |field| {
-        if field.always_written && !fields.contains_key(field.name) {
+        if field.value == ValueType::String
+            && !fields.contains_key(field.name)
+            && let Some(default) = schema.declared_default(field.name).filter(|default| !default.is_empty())
+        {
+            fields.insert(field.name.into(), default.into());
+        } else if field.always_written && !fields.contains_key(field.name) {
             let nil = field.pointer || field.shape != Count::Single;
             fields.insert(field.name.into(), if nil { Value::Null } else { zero(field.value) });
         }

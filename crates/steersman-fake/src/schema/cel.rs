@@ -6,6 +6,7 @@ use std::{
     mem,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, LazyLock},
+    thread,
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -13,8 +14,8 @@ use kube_cel::{
     KubeCelExt,
     cel::{
         Context, ExecutionError, IdedExpr, Value as Cel,
-        common::ast::{CallExpr, EntryExpr, Expr},
-        objects::OptionalValue,
+        common::ast::{CallExpr, EntryExpr, Expr, operators},
+        objects::{Key, OptionalValue},
         parser::Parser,
     },
 };
@@ -27,11 +28,17 @@ use super::{
 };
 
 /// How many turns all the loops in one object's rules may take. It stands in for the server's cost budget.
-const MAX_TURNS: u32 = 1_000_000;
+const MAX_TURNS: u32 = 200_000;
 const MAX_RULE_BYTES: usize = 16 * 1024;
 const MAX_RULE_DEPTH: u16 = 32;
-/// No rule can name this function.
+/// Chains such as `a + b + c` nest without brackets, and the interpreter recurses.
+const MAX_TREE_DEPTH: usize = 64;
+/// Unoptimised, the parser needs far more stack than a test's thread has.
+const PARSER_STACK_BYTES: usize = 64 << 20;
+
+// No rule can name these functions.
 const TURN: &str = "#turn";
+const SELECT: &str = "#select";
 
 thread_local! {
     static TURNS_LEFT: Cell<u32> = const { Cell::new(0) };
@@ -43,8 +50,26 @@ static LIBRARY: LazyLock<Context<'static>> = LazyLock::new(|| {
         TURNS_LEFT.set(TURNS_LEFT.get().saturating_sub(1));
         proceed && TURNS_LEFT.get() > 0
     });
+    context.add_function(SELECT, select_optional);
     context
 });
+
+/// `operand.?field`. The interpreter's own fails when the field is missing.
+fn select_optional(operand: Cel, field: Arc<String>) -> Result<Cel, ExecutionError> {
+    let inner = match &operand {
+        Cel::Opaque(opaque) => opaque.downcast_ref::<OptionalValue>().and_then(OptionalValue::value),
+        plain => Some(plain),
+    };
+    Ok(optional(if let Some(Cel::Map(map)) = inner {
+        map.map.get(&Key::String(field)).cloned()
+    } else {
+        None
+    }))
+}
+
+fn optional(value: Option<Cel>) -> Cel {
+    Cel::Opaque(Arc::new(value.map_or_else(OptionalValue::none, OptionalValue::of)))
+}
 
 #[derive(Debug)]
 pub(super) struct Rule {
@@ -92,35 +117,46 @@ fn parse(source: &str) -> Result<IdedExpr, String> {
     if source.len() > MAX_RULE_BYTES {
         return Err(format!("the in-memory server takes rules of at most {MAX_RULE_BYTES} bytes"));
     }
-    let parser =
-        || Parser::new().max_recursion_depth(MAX_RULE_DEPTH).enable_optional_syntax(true).parse(source);
+    let source = source.to_owned();
+    let parser = thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn(move || {
+        let parser = Parser::new().max_recursion_depth(MAX_RULE_DEPTH).enable_optional_syntax(true);
+        let mut parsed = parser.parse(&source).map_err(|errors| errors.to_string())?;
+        prepare(&mut parsed, 0).map(|()| parsed)
+    });
     // The parser panics on some malformed input.
-    let mut parsed =
-        catch_unwind(parser).map_err(|_| "syntax error")?.map_err(|errors| errors.to_string())?;
-    meter(&mut parsed);
-    Ok(parsed)
+    parser.map_err(|error| error.to_string())?.join().map_err(|_| "syntax error")?
 }
 
-/// Makes every loop count its turns, because the interpreter has no limit of its own.
-fn meter(expression: &mut IdedExpr) {
+/// Makes every loop count its turns, because the interpreter has no limit of its own, and mends `.?`.
+fn prepare(expression: &mut IdedExpr, depth: usize) -> Result<(), String> {
+    if depth > MAX_TREE_DEPTH {
+        return Err(format!("the in-memory server takes rules that nest at most {MAX_TREE_DEPTH} deep"));
+    }
+    let mut parts: Vec<&mut IdedExpr> = Vec::new();
     match &mut expression.expr {
-        Expr::Call(call) => call.target.as_deref_mut().into_iter().chain(&mut call.args).for_each(meter),
-        Expr::List(list) => list.elements.iter_mut().for_each(meter),
-        Expr::Select(select) => meter(&mut select.operand),
+        Expr::Call(call) => {
+            if call.func_name == operators::OPT_SELECT {
+                call.func_name = SELECT.into();
+            }
+            parts.extend(call.target.as_deref_mut().into_iter().chain(&mut call.args));
+        }
+        Expr::List(list) => parts.extend(&mut list.elements),
+        Expr::Select(select) => parts.push(&mut select.operand),
         Expr::Map(map) => {
             for entry in &mut map.entries {
                 if let EntryExpr::MapEntry(entry) = &mut entry.expr {
-                    [&mut entry.key, &mut entry.value].into_iter().for_each(meter);
+                    parts.extend([&mut entry.key, &mut entry.value]);
                 }
             }
         }
         Expr::Comprehension(each) => {
-            [&mut each.iter_range, &mut each.loop_step].into_iter().for_each(meter);
             let args = vec![mem::take(&mut each.loop_cond)];
             each.loop_cond.expr = Expr::Call(CallExpr { func_name: TURN.into(), target: None, args });
+            parts.extend([&mut each.iter_range, &mut each.loop_step]);
         }
         _ => {}
     }
+    parts.into_iter().try_for_each(|part| prepare(part, depth + 1))
 }
 
 /// Runs the rules of one object.
@@ -142,8 +178,7 @@ impl<'a> Evaluator<'a> {
         scope.add_variable_from_value("self", convert(Some(node), new));
         let old = old.filter(|_| rule.transition).map(|old| convert(Some(node), old));
         if rule.optional_old_self {
-            let optional = old.map_or_else(OptionalValue::none, OptionalValue::of);
-            scope.add_variable_from_value("oldSelf", Cel::Opaque(Arc::new(optional)));
+            scope.add_variable_from_value("oldSelf", optional(old));
         } else if let Some(old) = old {
             scope.add_variable_from_value("oldSelf", old);
         }

@@ -234,17 +234,8 @@ impl Place<'_> {
         }
     }
 
+    /// The server does not hold a number to its format, such as `int32`.
     fn number(&mut self, number: f64) {
-        if self.node.kind == Kind::Integer {
-            let narrow = self.node.format == "int32";
-            if !whole(self.value).is_some_and(|number| !narrow || i32::try_from(number).is_ok()) {
-                let format = match &*self.node.format {
-                    format @ ("int32" | "int64") => format!("with format {format}"),
-                    _ => "(default format)".into(),
-                };
-                self.unplaced(&format!("Checked value must be of type integer {format} in {}", self.path));
-            }
-        }
         if let Some(factor) = self.checks.multiple_of {
             let times = number / factor;
             if (times - times.round()).abs() > 1e-9 {
@@ -254,7 +245,11 @@ impl Place<'_> {
         for (bound, sign, side) in
             [(self.checks.minimum, 1.0, "greater"), (self.checks.maximum, -1.0, "less")]
         {
-            let Some(bound) = bound else { continue };
+            let Some(mut bound) = bound else { continue };
+            // The server compares an integer with the bound's whole part.
+            if self.value.is_i64() {
+                bound.value = bound.value.trunc();
+            }
             if sign * number < sign * bound.value || bound.exclusive && number == bound.value {
                 let or_equal = if bound.exclusive { "" } else { " or equal to" };
                 self.invalid(

@@ -58,7 +58,9 @@ fn a_rule_that_loops_too_long_is_stopped() {
 
 #[test]
 fn bad_schemas_are_refused_with_the_place() {
-    for rule in ["self >", &format!("{}1{}", "(".repeat(2000), ")".repeat(2000))] {
+    for rule in
+        ["self >", &("1 + ".repeat(2000) + "1"), &format!("{}1{}", "(".repeat(2000), ")".repeat(2000))]
+    {
         let causes = Structural::compile(&with_rule(rule)).unwrap_err();
         assert_eq!(causes[0].field, "openAPIV3Schema.properties[list].x-kubernetes-validations[0].rule");
     }

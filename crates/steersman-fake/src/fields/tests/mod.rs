@@ -124,7 +124,7 @@ impl Subject {
             differences.is_empty(),
             "{} differences:\n{}",
             differences.len(),
-            differences[..differences.len().min(4)].join("\n\n")
+            differences[..differences.len().min(8)].join("\n\n")
         );
         ensure!(codes.get(&200).is_some_and(|count| *count > writes / 20) && codes.contains_key(&409));
         Ok(())
@@ -187,17 +187,18 @@ impl Subject {
         Ok((response.status().as_u16(), serde_json::from_slice(&response.collect().await?.to_bytes())?))
     }
 
-    fn decode(&self, object: &mut Value) {
+    fn decode(&self, object: &mut Value) -> Result<(), Refusal> {
         if let Some(schema) = &self.schema {
             schema.prune(object);
             schema.default(object);
         } else {
-            normalize_built_in(self.api_version, self.kind, object).unwrap();
+            normalize_built_in(self.api_version, self.kind, object).map_err(|_| (422, Vec::new()))?;
         }
+        Ok(())
     }
 
     fn predict(&self, write: &Write, live: Option<&Value>, time: Timestamp) -> Result<Value, Refusal> {
-        let ignored: &[&str] = if write.status { &["metadata", "spec"] } else { &["status"] };
+        let ignored: &[&str] = if write.status { &["spec"] } else { &["status"] };
         let subresource = write.status.then_some("status");
         let manager =
             Manager { name: write.manager, api_version: self.api_version, subresource, time, ignored };
@@ -216,13 +217,13 @@ impl Subject {
             }
         }
         if !matches!(write.verb, Verb::Apply { .. }) {
-            self.decode(&mut new);
+            self.decode(&mut new)?;
             manager.update(&self.shape, live, &mut new);
         }
         if let Some(schema) = &self.schema {
             schema.default(&mut new);
             let (mut kept, source) = (new.clone(), live.cloned().unwrap_or_default());
-            for key in ignored {
+            for key in ignored.iter().chain(write.status.then_some(&"metadata")) {
                 kept.as_object_mut().unwrap().remove(*key);
                 kept.as_object_mut()
                     .unwrap()
@@ -235,7 +236,7 @@ impl Subject {
                 return Err((422, causes));
             }
         }
-        self.decode(&mut new);
+        self.decode(&mut new)?;
         if let Some(live) = live {
             keep_times_if_unchanged(live, &mut new);
         }
@@ -256,7 +257,7 @@ impl Subject {
         let time = times.fold(sent_at, Timestamp::max);
         let (ours, theirs) = match (self.predict(write, live, time), code) {
             // The rules of built-in kinds are not these modules' concern.
-            (Ok(_), 422) if self.schema.is_none() => return None,
+            (Ok(_) | Err((422, _)), 422) if self.schema.is_none() => return None,
             (Ok(ours), 200 | 201) if self.kind == "Deployment" => {
                 // The server's defaults go to whoever updates, so only appliers' entries can agree.
                 let applied = |object: &Value| -> Value {
@@ -356,11 +357,14 @@ fn first_difference(ours: &Value, real: &Value) -> Option<String> {
         {
             a.iter().find_map(|(key, a)| Some(format!(".{key}{}", first_difference(a, &b[key])?)))
         }
-        (Value::Array(a), Value::Array(b)) if a.len() == b.len() => a
-            .iter()
-            .zip(b)
-            .enumerate()
-            .find_map(|(index, (a, b))| Some(format!("[{index}]{}", first_difference(a, b)?))),
+        (Value::Array(a), Value::Array(b))
+            if a.len() == b.len() && !a.first().is_some_and(Value::is_number) =>
+        {
+            a.iter()
+                .zip(b)
+                .enumerate()
+                .find_map(|(index, (a, b))| Some(format!("[{index}]{}", first_difference(a, b)?)))
+        }
         _ => (ours != real).then(|| format!("\nours {ours}\nreal {real}")),
     }
 }

@@ -68,7 +68,7 @@ pub(super) fn deployment() -> Value {
         })
     };
     json!({"spec!": {
-        "replicas": {"?": [1, 2, 0]},
+        "replicas!": {"?": [1, 2, 0]},
         "paused": {"?": [false, true]},
         "selector!": {"matchLabels!": {"app!": "a"}},
         "template!": {
