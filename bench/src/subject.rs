@@ -36,7 +36,8 @@ const READS: &[Aim] = &[Aim::Start, Aim::Memory];
 
 #[rustfmt::skip]
 const VARIANTS: &[(&str, &[Aim], &str)] = &[
-    (STEERSMAN,             ELECTING,       ""),
+    (STEERSMAN,             &[Aim::Start, Aim::Memory, Aim::Writes, Aim::HandOver], ""),
+    (STEERSMAN,             &[Aim::Admission], ""),
     ("go/default",          ELECTING,       ""),
     ("go/stream",           READS,          "--tuned"),
     ("go/stream-gc-400",    &[Aim::Start],  "--tuned GOGC=400"),
@@ -72,6 +73,9 @@ pub async fn build(filters: &[String], target: &Path, folder: &Path) -> Result<V
         };
         let subject = |&&(name, aims, settings)| Subject { name, aims, program: program.clone(), settings };
         subjects.extend(variants.iter().map(subject));
+    }
+    for subject in subjects.iter_mut().filter(|s| s.name == STEERSMAN && s.aims == [Aim::Admission]) {
+        subject.program = build_rust("subject", "steersman-subject-webhook", target).await?;
     }
     ensure!(!subjects.is_empty(), "no subject is named like {filters:?}");
     Ok(subjects)

@@ -11,7 +11,7 @@ use std::{
 
 use clap::{Parser, ValueEnum};
 use k8s_openapi::{
-    api::core::v1::{ConfigMap, EnvVar, Pod},
+    api::core::v1::{ConfigMap, Pod},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use parking_lot::Mutex;
@@ -31,12 +31,6 @@ struct Args {
     /// Work only while holding this Lease in the namespace `default`.
     #[arg(long)]
     lease: Option<String>,
-    /// The port on loopback for `default-pods`.
-    #[arg(long, default_value = "0")]
-    webhook_port: String,
-    /// The folder with tls.crt and tls.key.
-    #[arg(long, default_value = ".")]
-    webhook_cert_path: String,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -45,7 +39,6 @@ enum Workload {
     PodViews,
     Widgets,
     Converge,
-    DefaultPods,
 }
 
 struct Progress {
@@ -108,29 +101,7 @@ async fn converge(owner: Obj<Owner>, cx: Ctx<Progress>) -> steersman::Result<Act
     Ok(Action::Done)
 }
 
-async fn default(mut pod: Pod, _: Admission) -> steersman::Result<Pod> {
-    pod.metadata.labels.get_or_insert_default().insert("defaulted".into(), "true".into());
-    for container in pod.spec.iter_mut().flat_map(|spec| &mut spec.containers) {
-        let region = EnvVar { name: "REGION".into(), value: Some("eu-west-1".into()), ..Default::default() };
-        container.env.get_or_insert_default().push(region);
-    }
-    Ok(pod)
-}
-
 impl Args {
-    async fn default_pods(&self) -> anyhow::Result<()> {
-        let flags = Flags::from_args([
-            "--webhook-host=127.0.0.1",
-            &format!("--webhook-port={}", self.webhook_port),
-            &format!("--webhook-cert-path={}", self.webhook_cert_path),
-            "--health-probe-bind-address=0",
-        ])?;
-        let operator = Operator::new("bench").webhook(Webhook::defaulting(kind::<Pod>(), default));
-        let _manager = operator.configure(Client::connect().await?, &flags)?.start().await?;
-        println!("ready");
-        std::future::pending().await
-    }
-
     fn configure<V: View>(&self, controller: Controller<Obj<V>, Progress>) -> AnyController {
         let progress = Progress { remaining: self.objects.into(), converged: Mutex::default() };
         self.workers.into_iter().fold(controller, Controller::concurrency).state(progress)
@@ -149,7 +120,6 @@ async fn main() -> anyhow::Result<()> {
         Workload::PodViews => {
             args.configure(Controller::new("pod", kind::<Pod>().view::<PodView>(), observe))
         }
-        Workload::DefaultPods => return args.default_pods().await,
         Workload::Widgets => args.configure(Controller::new("widget", kind::<Widget>(), observe)),
         Workload::Converge => {
             args.configure(Controller::new("owner", kind::<Owner>(), converge).owns(kind::<ConfigMap>()))

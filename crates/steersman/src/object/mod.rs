@@ -7,6 +7,7 @@ mod index;
 mod key;
 mod kind;
 mod namespaces;
+mod nibbles;
 mod obj;
 mod packed;
 mod query;

@@ -2,6 +2,8 @@ use std::{borrow::Cow, sync::Arc};
 
 use lz4_flex::block;
 
+use super::nibbles;
+
 /// An object's bytes, either as they are or compressed against those of a similar object.
 ///
 /// The entry's own text (its name, UID and version) extends the base, so that it is stored only once.
@@ -27,11 +29,11 @@ impl Packed {
     /// One that is to be a base takes no `text`.
     pub fn compress(bytes: &[u8], base: Option<&Arc<Packed>>, text: &str) -> Self {
         let mut buffer = vec![0; block::get_maximum_output_size(bytes.len())];
-        match block::compress_into_with_dict(bytes, &mut buffer, &dictionary(base, text)) {
-            Ok(written) if written < bytes.len() - bytes.len() / 8 => {
-                Self::new(base.cloned(), &buffer[..written], bytes.len())
-            }
-            _ => Self::plain(bytes),
+        let written = block::compress_into_with_dict(bytes, &mut buffer, &dictionary(base, text));
+        // Folding adds at most a byte in a hundred, so the result is never as long as plain bytes are.
+        match written.ok().filter(|written| written + 8 < bytes.len() - bytes.len() / 8) {
+            Some(written) => Self::new(base.cloned(), &nibbles::fold(&buffer[..written]), bytes.len()),
+            None => Self::plain(bytes),
         }
     }
 
@@ -66,8 +68,11 @@ impl Packed {
         // With room for the text, should this be a base. These bytes came from `compress`, so this
         // cannot fail; if it did, decoding would say so.
         let mut whole = vec![0; len + 256];
-        let written =
-            block::decompress_into_with_dict(bytes, &mut whole, &dictionary(source.base.as_ref(), text));
+        let written = block::decompress_into_with_dict(
+            &nibbles::unfold(bytes),
+            &mut whole,
+            &dictionary(source.base.as_ref(), text),
+        );
         whole.truncate(written.unwrap_or(0));
         Cow::Owned(whole)
     }

@@ -29,6 +29,10 @@ impl Ready {
         Self { name: name.to_owned(), levels: BTreeMap::new(), depths: BTreeMap::new(), len: 0, turns: 0 }
     }
 
+    pub fn reserve(&mut self, priority: i32, keys: usize) {
+        self.levels.entry(priority).or_default().reserve(keys);
+    }
+
     /// Each ticket is higher than the last.
     pub fn push(&mut self, priority: i32, ticket: u64, job: Job) {
         self.levels.entry(priority).or_default().push_back((ticket, Some(job)));

@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 use prometheus_client::metrics::{counter::Counter, histogram::Histogram};
 use tokio::time::Instant;
 
-use super::{Backoff, Cause, Job, Next, Started, Wake, ready::Ready};
+use super::{BACKLOG, Backoff, Cause, Job, Next, Started, Wake, ready::Ready};
 use crate::metrics;
 
 /// The causes kept for one run; the first few tell the story.
@@ -86,6 +86,7 @@ impl Schedule {
     /// Makes room for a backlog in one step, which takes less memory than growing to it.
     pub fn reserve(&mut self, keys: usize) {
         self.items.reserve(keys);
+        self.ready.reserve(BACKLOG, keys);
     }
 
     pub fn wake(&mut self, job: Job, wake: Wake, now: Instant) {

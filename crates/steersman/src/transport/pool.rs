@@ -38,6 +38,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const STREAMS: usize = 90;
 /// What one response may buffer. The connection has room for all, so one slow reader stalls no other.
 const STREAM_WINDOW: u32 = 1 << 20;
+/// A larger one reads no faster, and its memory stays with the process.
+const BULK_BUFFER: usize = 64 << 10;
 
 type Tcp = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
 type Tls = BoxCloneSyncService<Uri, MaybeHttpsStream<MaybeHttpsStream<TokioIo<TcpStream>>>, BoxError>;
@@ -135,6 +137,7 @@ fn client(connector: &Tls, idle: Option<Duration>) -> Http {
         .pool_timer(TokioTimer::new())
         // hyper counts an HTTP/2 connection as idle even while it carries watches; expiry only stops its reuse.
         .pool_idle_timeout(idle.unwrap_or(Duration::from_secs(15 * 60)))
+        .http1_max_buf_size(BULK_BUFFER)
         .http2_keep_alive_interval(PING_AFTER)
         .http2_keep_alive_timeout(PING_TIMEOUT)
         .http2_keep_alive_while_idle(true)
