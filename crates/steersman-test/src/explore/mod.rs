@@ -16,6 +16,8 @@ use crate::{
     proxy::Request,
 };
 
+type End = (State, Vec<Request>);
+
 const SEED: &str = "STEERSMAN_SEED";
 const STEP: &str = "STEERSMAN_STEP";
 
@@ -127,7 +129,7 @@ impl Exploration {
         let attempt = |step, faults| self.attempt(seed.wrapping_add(step), faults, &scenario);
         let unfaulted = |problem| Error::Unmet(format!("without any fault, {problem}"));
         let (clean, requests) = attempt(0, Vec::new()).1.map_err(unfaulted)?;
-        let judge = |outcome: Result<(State, _), String>| match outcome?.0.differences(&clean) {
+        let judge = |outcome: Result<End, String>| match outcome?.0.differences(&clean) {
             differences if differences.is_empty() => Ok(()),
             differences => Err(format!("the end state differs:\n  {}", differences.join("\n  "))),
         };
@@ -156,7 +158,7 @@ impl Exploration {
         seed: u64,
         faults: Vec<Fault>,
         scenario: &(impl AsyncFn(Trial) -> Result<(), E> + Sync),
-    ) -> (Vec<String>, Result<(State, Vec<Request>), String>) {
+    ) -> (Vec<String>, Result<End, String>) {
         let struck = Arc::new(Mutex::default());
         let play = || {
             fastrand::seed(seed);

@@ -45,11 +45,10 @@ impl State {
                 continue;
             }
             let mut note = |path: &str, here: &Value, there: &Value| {
+                let place = if path.is_empty() { label.clone() } else { format!("{label}: {path}") };
                 lines.push(match label.starts_with("Secret ") {
-                    true => format!("{label}: {path} differs"),
-                    false => {
-                        format!("{label}: {path} is {here}, but {there} in the clean run").replace(":  ", " ")
-                    }
+                    true => format!("{place} differs"),
+                    false => format!("{place} is {here}, but {there} in the clean run"),
                 });
             };
             here.iter().zip(there).for_each(|(here, there)| compare("", here, there, &mut note));

@@ -136,8 +136,10 @@ impl Installation {
 
 impl Drop for Installation {
     fn drop(&mut self) {
-        if self.cluster.is_in_memory() {
-            return;
+        if let Server::Memory(memory) = &self.cluster.server {
+            // The webhooks hold a client of the server that holds them, so neither would ever be freed.
+            let gone = async |_| Err::<http::Response<kube::client::Body>, _>("the run has been dropped");
+            return memory.server.route_webhooks(self.webhook_url(), tower::service_fn(gone));
         }
         // The test's own runtime cannot be waited on from here, and may be about to end.
         let remove = || {

@@ -1,11 +1,17 @@
-//! Tests against real servers.
+//! Tests against the real servers and the in-memory one.
 #![allow(clippy::unwrap_used, reason = "helpers of tests fail as tests do")]
 
 mod child;
+mod cluster;
+mod collector;
+mod explore;
 mod install;
 mod lifecycle;
 mod objects;
 mod proxy;
+#[path = "../../../steersman/examples/quickstart/site.rs"]
+mod site;
+mod stand_ins;
 
 use kube::Client;
 use steersman_test::ControlPlane;
