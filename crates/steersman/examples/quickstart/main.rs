@@ -1,46 +1,36 @@
-//! `cargo run --example quickstart` runs the operator of `site.rs` on a control plane of its own.
+//! `cargo run --example quickstart` runs the operator of `site.rs` on an in-memory API server.
 //!
-//! It reads no kubeconfig and touches no other cluster.
+//! It downloads nothing, reads no kubeconfig and touches no cluster.
 
 mod site;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use site::Site;
-use steersman::{prelude::*, schema::Crd};
-use steersman_test::{ControlPlane, eventually};
+use site::{Site, SiteSpec};
+use steersman_test::{TestCluster, condition};
 
-const SITE: &str = "{apiVersion: example.com/v1, kind: Site, metadata: {name: blog}, spec: {theme: dark}}";
 const THEME: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: dark}, data: {background: black}}";
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    println!("Starting a local etcd and kube-apiserver");
-    let plane = ControlPlane::start().await?;
-    plane.install_crds([Crd::of::<Site>().build()?]).await?;
-    let operator = site::operator().start(Client::new(plane.config())?).await?;
-    let user = Client::new(plane.config())?.namespaced("default");
+    println!("Starting the operator on an in-memory API server, with its CRD and only its own role");
+    let run = TestCluster::in_memory().await?.start(site::operator()).await?;
 
     println!("\nCreating the Site blog, whose theme does not exist yet");
-    plane.apply_yaml("default", SITE).await?;
-    show_when_ready_is("False", &user).await?;
+    let blog = run.create(Site::new("blog", SiteSpec { theme: "dark".into() })).await?;
+    show(&*run.wait_for(&blog, condition("Ready").is_false()).await?);
 
     println!("\nCreating the theme. The reconcile looked for it, so it runs again");
-    plane.apply_yaml("default", THEME).await?;
-    show_when_ready_is("True", &user).await?;
-    let page = user.get::<ConfigMap>("blog-page").await?;
+    run.apply_yaml(THEME).await?;
+    show(&*run.wait_for(&blog, condition("Ready")).await?);
+    let page = run.get::<ConfigMap>("blog-page").await?;
     println!("  ConfigMap {}: {:?}", page.name(), page.data.clone().unwrap_or_default());
 
-    operator.stop().await?;
     println!("\nDone. The operator is in crates/steersman/examples/quickstart/site.rs");
     Ok(())
 }
 
-async fn show_when_ready_is(status: &str, user: &Client) -> anyhow::Result<()> {
-    let ready = eventually(format!("Ready={status}"), async || {
-        let site = user.get::<Site>("blog").await?;
-        let ready = site.status.as_ref().and_then(|site| site.conditions.get("Ready"));
-        anyhow::Ok(ready.filter(|ready| ready.status == status).cloned())
-    });
-    println!("  Site blog: Ready={status} ({})", ready.await?.reason);
-    Ok(())
+fn show(site: &Site) {
+    if let Some(ready) = site.status.as_ref().and_then(|status| status.conditions.get("Ready")) {
+        println!("  Site blog: Ready={} ({})", ready.status, ready.reason);
+    }
 }
