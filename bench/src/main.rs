@@ -8,13 +8,17 @@ mod reviews;
 mod rows;
 mod scenario;
 mod subject;
+mod testing;
 
 use std::{path::Path, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
-use crate::{report::Samples, scenario::Bench};
+use crate::{
+    report::Samples,
+    scenario::{Bench, Scenario},
+};
 
 /// Measures Steersman beside controller-runtime and kube-runtime, on a real API server.
 #[derive(Parser)]
@@ -33,6 +37,9 @@ struct Args {
     /// Load the populations for later runs, and stop.
     #[arg(long)]
     load_only: bool,
+    /// Be the Steersman subject of `quickstart-test`.
+    #[arg(long, hide = true)]
+    run_tests: Option<usize>,
     /// Pods in each of Replicas and Distinct.
     #[arg(long, default_value = "20000", value_parser = positive)]
     pods: usize,
@@ -70,6 +77,9 @@ fn selected(name: &str, filters: &[String]) -> bool {
 #[tokio::main]
 async fn main() -> Result<ExitCode> {
     let args = Args::parse();
+    if let Some(count) = args.run_tests {
+        return testing::run(count).map(|()| ExitCode::SUCCESS);
+    }
     let mut rows = rows::all(&args);
     if let Some(typo) = args.rows.iter().find(|filter| !rows.iter().any(|row| row.name().contains(*filter))) {
         anyhow::bail!("no row is named like `{typo}`; see --list");
@@ -86,7 +96,9 @@ async fn main() -> Result<ExitCode> {
     let folder = target.join("bench");
     std::fs::create_dir_all(&folder)?;
     let store = cluster::Store { etcd: subject::build_go("etcd", &folder).await?, folder: folder.clone() };
-    for row in rows.iter().filter(|row| !matches!(row.scenario, scenario::Scenario::Admission(_))) {
+    for row in
+        rows.iter().filter(|row| !matches!(row.scenario, Scenario::Admission(_) | Scenario::Testing(_)))
+    {
         store.load(row.scenario.population()).await?;
     }
     if args.load_only {

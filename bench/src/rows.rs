@@ -25,6 +25,10 @@ pub enum Measure {
     /// The inverse of requests per CPU second.
     ReviewCpu,
     ReviewP99,
+    /// The first test of a process, with all its set-up.
+    FirstTest,
+    /// One of those that follow.
+    LaterTest,
 }
 
 impl Measure {
@@ -43,6 +47,8 @@ impl Measure {
             Self::Cpu => ("cpu", "s", 2),
             Self::ReviewCpu => ("cpu-per-review", "µs", 0),
             Self::ReviewP99 => ("p99", "ms", 2),
+            Self::FirstTest => ("first", "ms", 1),
+            Self::LaterTest => ("later", "ms", 1),
             Self::HandOver => ("hand-over", "s", 3),
         }
     }
@@ -88,6 +94,7 @@ impl Row {
         match self.scenario {
             Scenario::Converge(_, workers) => format!("converge-{workers}/{measure}"),
             Scenario::Admission(_) => format!("default-pod/{measure}"),
+            Scenario::Testing(_) => format!("quickstart-test/{measure}"),
             other => format!("{}/{measure}", other.population().name()),
         }
     }
@@ -101,6 +108,7 @@ pub fn all(args: &Args) -> Vec<Row> {
     let distinct = population(Shape::Distinct, args.pods);
     let custom = population(Shape::Custom, args.widgets);
     let admission = Admission(population(Shape::Distinct, 200));
+    let testing = Testing(population(Shape::Owners, 1));
     let mut rows = vec![
         (Memory(replicas), Settled, Beats(10.0)),
         (Memory(replicas), Peak, Beats(10.0)),
@@ -118,6 +126,8 @@ pub fn all(args: &Args) -> Vec<Row> {
         (ColdStart(custom), ColdWall, NearLimit(1.3)),
         (admission, ReviewCpu, Beats(2.0)),
         (admission, ReviewP99, None),
+        (testing, FirstTest, AtMost(20.0)),
+        (testing, LaterTest, None),
     ];
     for &workers in &args.workers {
         let converge = Converge(population(Shape::Owners, args.owners), workers);

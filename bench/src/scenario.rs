@@ -29,6 +29,8 @@ pub enum Scenario {
     Succession(Population),
     /// A webhook defaults these Pods, which are never stored.
     Admission(Population),
+    /// A test of the quickstart operator, which makes its one owner itself.
+    Testing(Population),
     Memory(Population),
 }
 
@@ -38,6 +40,7 @@ impl Scenario {
         | Self::Converge(population, _)
         | Self::Succession(population)
         | Self::Admission(population)
+        | Self::Testing(population)
         | Self::Memory(population)) = self;
         population
     }
@@ -72,6 +75,7 @@ impl Bench<'_> {
                 Scenario::Converge(..) => self.converge(scenario, wants(Measure::RestartWrites)).await?,
                 Scenario::Succession(_) => self.hand_over(scenario).await?,
                 Scenario::Admission(_) => self.admit(scenario).await?,
+                Scenario::Testing(_) => self.time_tests(scenario).await?,
                 Scenario::Memory(population) => {
                     // Populations settle side by side when they fit.
                     if process::mebibytes("/proc/meminfo", "MemAvailable:")?
