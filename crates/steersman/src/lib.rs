@@ -80,6 +80,7 @@ mod manual {
         events: "docs/events.md",
         reading: "docs/reading.md",
         schemas: "docs/schemas.md",
+        testing: "docs/testing.md",
         webhooks: "docs/webhooks.md",
         writing: "docs/writing.md",
     }
