@@ -60,7 +60,6 @@ impl Call {
     pub(crate) fn manager(&self) -> Manager<'_> {
         let agent = self.header(http::header::USER_AGENT).split('/').next().unwrap_or_default();
         let ignored: &[&str] = match (self.subresource.as_str(), self.resource.built_in_kind()) {
-            ("status", "") => &["metadata", "spec"],
             ("status", "Deployment") => &["spec", "metadata.labels"],
             ("status", "Pod") => &["spec", "metadata.deletionTimestamp", "metadata.ownerReferences"],
             ("status", _) => &["spec"],
@@ -99,7 +98,10 @@ impl Call {
                 new
             }
         };
-        self.manager().update(&self.resource.shape(), old, &mut new);
+        match old.filter(|_| self.subresource == "scale") {
+            Some(old) => self.track_scale(old, &mut new),
+            None => self.manager().update(&self.resource.shape(), old, &mut new),
+        }
         Ok(new)
     }
 

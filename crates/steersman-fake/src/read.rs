@@ -21,16 +21,19 @@ impl Call {
     pub(crate) async fn list(&self) -> Result<Page> {
         let selector = self.selector()?;
         let (revision, after) = self.list_position()?;
-        let mut items = self.snapshot(revision, &after).await?;
-        items.retain(|item| selector.matches(item));
+        let items = self.snapshot(revision, &after).await?;
         let mut metadata = json!({"resourceVersion": revision.to_string()});
         let limit = self.number::<i64>("limit")?.and_then(|limit| usize::try_from(limit).ok()).unwrap_or(0);
         // The real server answers version 0 from its cache, whole.
-        if limit > 0 && items.len() > limit && self.param("resourceVersion") != "0" {
-            metadata.put(&["remainingItemCount"], selector.is_empty().then_some(items.len() - limit));
-            items.truncate(limit);
-            let token = format!("{revision} {}", key_of(&items[limit - 1]));
-            metadata["continue"] = BASE64_URL_SAFE_NO_PAD.encode(token).into();
+        let paged = limit > 0 && self.param("resourceVersion") != "0" && selector.name().is_none();
+        let mut rest = items.into_iter();
+        let selected = rest.by_ref().filter(|item| selector.matches(item));
+        let items: Vec<_> = selected.take(if paged { limit } else { usize::MAX }).collect();
+        // As on the real server, the next page may turn out to be empty.
+        if let Some(last) = items.last().filter(|_| rest.len() > 0) {
+            metadata.put(&["remainingItemCount"], selector.is_empty().then_some(rest.len()));
+            metadata["continue"] =
+                BASE64_URL_SAFE_NO_PAD.encode(format!("{revision} {}", key_of(last))).into();
         }
         Ok((metadata, items))
     }

@@ -17,6 +17,13 @@ impl Call {
         let (object, resource) = (self.get().await?, &self.resource);
         let mut scale = self.scale_of(&object);
         if verb == "get" {
+            let path = self.scale_path("specReplicasPath");
+            if object.at(&path).is_null() {
+                return Err(Failure::internal(format_args!(
+                    "the spec replicas field \".{}\" does not exist",
+                    path.join(".")
+                )));
+            }
             return Ok(scale);
         }
         self.refuse_if_hooked("UPDATE")?;
@@ -40,6 +47,20 @@ impl Call {
         change.put(&self.scale_path("specReplicasPath"), replicas);
         let edit = if matches!(edit, Edit::Apply(_)) { Edit::Apply(change) } else { Edit::Merge(change) };
         Ok(self.scale_of(&self.update(&edit).await?.1))
+    }
+
+    /// The real server tracks ownership on the Scale, which has owners only if the replicas have, and omits zero.
+    pub(crate) fn track_scale(&self, old: &Value, new: &mut Value) {
+        let path = self.scale_path("specReplicasPath");
+        let owns = |entry: &Value| {
+            path.iter().fold(&entry["fieldsV1"], |set, field| &set[format!("f:{field}")]).is_object()
+        };
+        if old.meta("managedFields").items().iter().any(owns) && old.at(&path) != new.at(&path) {
+            let replicas = new.at(&path).clone();
+            new.put(&path, Some(replicas.clone()).filter(|replicas| *replicas != 0));
+            self.manager().update(&self.resource.shape(), Some(old), new);
+            new.put(&path, replicas);
+        }
     }
 
     fn scale_path(&self, name: &str) -> Vec<&str> {

@@ -144,7 +144,6 @@ impl Call {
         drop_repeated_owners(object);
         let served = self.validate(object, None)?;
         self.admit(object, None).await?;
-        object.put_meta("resourceVersion", Value::Null);
         Ok(served)
     }
 

@@ -110,3 +110,19 @@ async fn concurrent_patches_lose_nothing() {
     assert_eq!(futures::future::try_join_all(writers).await.unwrap(), [200; 50]);
     assert_eq!(http.get(&format!("{MAPS}/a")).await.body["data"].as_object().unwrap().len(), 50);
 }
+
+#[tokio::test]
+async fn a_watch_list_ends_with_a_bookmark() {
+    let http = Http::fake(&FakeServer::new());
+    for name in ["a", "c"] {
+        http.create(MAPS, json!({"metadata": {"name": name}})).await;
+    }
+
+    let query =
+        "watch=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
+    let mut watch = http.watch(&format!("{MAPS}?{query}&fieldSelector=metadata.name%3Dc")).await;
+    assert_eq!(watch.next().await["object"]["metadata"]["name"], "c");
+    let bookmark = watch.next().await;
+    assert_eq!(bookmark["type"], "BOOKMARK");
+    assert_eq!(bookmark["object"]["metadata"]["annotations"]["k8s.io/initial-events-end"], "true");
+}

@@ -148,7 +148,7 @@ async fn a_service_account_may_do_what_its_roles_grant() {
 }
 
 #[tokio::test]
-async fn pages_are_one_snapshot_and_a_watch_list_ends_with_a_bookmark() {
+async fn pages_are_one_snapshot() {
     on_both(async |run| {
         run.http.namespace("pages").await;
         let maps = "/api/v1/namespaces/pages/configmaps";
@@ -161,14 +161,6 @@ async fn pages_are_one_snapshot_and_a_watch_list_ends_with_a_bookmark() {
         let path = format!("{maps}?continue={}", first["metadata"]["continue"].as_str().unwrap());
         let rest = run.step(200, "GET", &path, JSON, Value::Null).await;
         assert_eq!([0, 1].map(|index| &rest["items"][index]["metadata"]["name"]), ["b", "d"]);
-
-        let query =
-            "watch=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
-        let mut watch = run.http.watch(&format!("{maps}?{query}&fieldSelector=metadata.name%3Dc")).await;
-        assert_eq!(watch.next().await["object"]["metadata"]["name"], "c");
-        let bookmark = watch.next().await;
-        assert_eq!(bookmark["type"], "BOOKMARK");
-        assert_eq!(bookmark["object"]["metadata"]["annotations"]["k8s.io/initial-events-end"], "true");
     })
     .await;
 }

@@ -56,6 +56,7 @@ async fn answer<B: http_body::Body<Error: std::fmt::Debug>>(
 async fn serve() -> (impl Fn(&str) -> Value, JoinSet<()>) {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     let key = rustls::pki_types::PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
+    #[allow(deprecated, reason = "any provider will do")]
     let tls = rustls::ServerConfig::builder().with_no_client_auth();
     let tls = tls.with_single_cert(vec![identity.cert.der().clone()], key.into()).unwrap();
     let tls = tokio_rustls::TlsAcceptor::from(Arc::new(tls));
