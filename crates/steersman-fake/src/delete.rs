@@ -97,6 +97,10 @@ impl Call {
             let code = if options["orphanDependents"] == false { 202 } else { 200 };
             return Ok(self.commit(Some(&stored), new, None).await?.map(|object| (code, object)));
         }
+        if self.is_held(&old) && options["preconditions"]["resourceVersion"].is_string() {
+            // The real server loses the version while it drops the garbage collector's finalizer.
+            return Err(self.conflict("Precondition failed: ResourceVersion in precondition"));
+        }
         if !self.discard(&stored) {
             return Ok(None);
         }

@@ -89,6 +89,8 @@ impl Call {
                 }
                 sent.clone()
             }
+            // Not defaulted, as on the real server: a custom object gets its defaults when it is next read.
+            patch if self.subresource == "scale" => self.patched(patch, old.cloned().unwrap_or_default())?,
             patch => {
                 let mut new = self.patched(patch, old.cloned().ok_or_else(|| self.not_found())?)?;
                 self.decode(&mut new).map_err(|why| {
@@ -129,7 +131,11 @@ impl Call {
                     ApplyError::Invalid(_) => failure,
                 }
             })?;
-        self.normalize(&mut new).map_err(Failure::unclassified)?;
+        match resource.schema(&resource.api_version) {
+            // The real server prunes nothing here, so a null that the merge leaves fails validation.
+            Some(schema) => schema.default(&mut new),
+            None => drop(self.normalize(&mut new).map_err(Failure::unclassified)?),
+        }
         if let Some(uid) = new.meta("uid").as_str().filter(|_| old.is_none()) {
             return Err(self.conflict(format_args!(
                 "uid mismatch: the provided object specified UID {uid}, and no existing object was found"

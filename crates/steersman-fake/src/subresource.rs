@@ -63,6 +63,17 @@ impl Call {
         }
     }
 
+    /// The counts of a custom object must fit a Scale.
+    pub(crate) fn check_replicas(&self, object: &Value) -> Vec<Cause> {
+        let paths = ["statusReplicasPath", "specReplicasPath"].map(|name| self.scale_path(name));
+        let checked = paths.iter().take(if self.subresource == "status" { 1 } else { 2 });
+        let wrong = checked.filter_map(|path| {
+            let count = object.at(path).as_i64().filter(|count| !(0..=i32::MAX.into()).contains(count))?;
+            Some(invalid(&format!(".{}", path.join(".")), count, "should be a non-negative integer"))
+        });
+        wrong.collect()
+    }
+
     fn scale_path(&self, name: &str) -> Vec<&str> {
         dotted(self.resource.scale.as_ref().map_or("", |paths| paths[name].text()))
     }

@@ -154,7 +154,11 @@ impl Call {
         match self.subresource.as_str() {
             "status" if resource.custom.is_some() => {
                 let mut sent = std::mem::replace(new, old.clone());
-                new.put(&["status"], sent.take_field("status"));
+                new.take_field("status");
+                // A null is kept, for validation to refuse.
+                if let Some(status) = sent.get_mut("status") {
+                    new["status"] = status.take();
+                }
                 new.put_meta("managedFields", sent.meta("managedFields").clone());
             }
             "status" => {
@@ -192,7 +196,10 @@ impl Call {
         let resource = &self.resource;
         let mut causes = metadata::validate(resource, new, old);
         match resource.schema(&resource.api_version) {
-            Some(schema) => causes.extend(schema.validate(new, old)),
+            Some(schema) => {
+                causes.extend(schema.validate(new, old));
+                causes.extend(self.check_replicas(new));
+            }
             None => causes.extend(kinds::validate(&resource.kind, new, old)),
         }
         let redefines = *resource.table == *CRDS && old.is_none_or(|old| old["spec"] != new["spec"]);

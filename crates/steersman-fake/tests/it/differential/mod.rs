@@ -1,6 +1,7 @@
 //! Seeded random requests to both servers, whose answers and watch events must agree.
 //!
 //! `STEERSMAN_DIFFERENTIAL_REQUESTS` sets how many, and `STEERSMAN_DIFFERENTIAL_SEED` the first seed.
+//! `STEERSMAN_DIFFERENTIAL_TRACE` prints every exchange.
 
 mod objects;
 mod requests;
@@ -83,16 +84,35 @@ impl Side {
 /// How many answers had each status, and how many events there were.
 type Tally = BTreeMap<String, u64>;
 
-async fn sequence(real: &Http, fake: &Http, seed: u64) -> Result<Tally, String> {
-    let (kind, namespace) = (KINDS[seed as usize % KINDS.len()], format!("differential-{seed}"));
-    let collection = kind.collection(&namespace);
-    let mut real = Side::open(real, seed, &namespace, &collection).await;
-    let mut fake = Side::open(fake, seed, &namespace, &collection).await;
+/// A write that only refreshes a time in `managedFields` makes a new version if the second has changed, and
+/// the two servers get it a moment apart. So a difference in versions alone must show three times to count.
+async fn settled_sequence(real: &Http, fake: &Http, seed: u64) -> Result<Tally, String> {
+    let mut repeats = 0;
+    loop {
+        match sequence(real, fake, seed, &format!("differential-{seed}-{repeats}")).await {
+            Err(failure) if repeats < 2 && failure.contains(".metadata.resourceVersion: real") => {
+                repeats += 1
+            }
+            outcome => {
+                return outcome.map(|tally| tally.into_iter().chain([("repeats".into(), repeats)]).collect());
+            }
+        }
+    }
+}
+
+async fn sequence(real: &Http, fake: &Http, seed: u64, namespace: &str) -> Result<Tally, String> {
+    let kind = KINDS[seed as usize % KINDS.len()];
+    let collection = kind.collection(namespace);
+    let mut real = Side::open(real, seed, namespace, &collection).await;
+    let mut fake = Side::open(fake, seed, namespace, &collection).await;
     let mut tally = Tally::new();
     for step in 0..SEQUENCE {
         let request = real.dice.request(kind, &collection, &mut real.memory);
         let twin = fake.dice.request(kind, &collection, &mut fake.memory);
         let (expected, found) = (real.send(&request).await, fake.send(&twin).await);
+        if std::env::var_os("STEERSMAN_DIFFERENTIAL_TRACE").is_some() {
+            println!("{}", report(&format!("step {step}"), &request, &expected, &found));
+        }
         if let Some(place) = difference(&real.masks.reply(&expected), &fake.masks.reply(&found)) {
             return Err(report(&format!("seed {seed}, step {step}: {place}"), &request, &expected, &found));
         }
@@ -122,7 +142,8 @@ async fn random_requests_get_the_same_answers_and_events() {
         fake.install(&crd).await;
     }
     let (first, count) = (setting("SEED", 0), setting("REQUESTS", 2400) / SEQUENCE);
-    let sequences = futures::stream::iter(first..first + count).map(|seed| sequence(&real, &fake, seed));
+    let sequences =
+        futures::stream::iter(first..first + count).map(|seed| settled_sequence(&real, &fake, seed));
     let (mut tally, mut failures) = (Tally::new(), Vec::new());
     for outcome in sequences.buffer_unordered(12).collect::<Vec<_>>().await {
         match outcome {

@@ -175,6 +175,10 @@ impl Dice {
         let mut content = self.thin(80, content);
         if matches!(kind, Kind::ConfigMap | Kind::Secret) && self.chance(2) {
             content["immutable"] = self.chance(60).into();
+            if kind == Kind::Secret {
+                // For an immutable Secret without data, the real server counts `data: {}` as a change.
+                content["stringData"]["kept"] = "x".into();
+            }
         }
         content
     }

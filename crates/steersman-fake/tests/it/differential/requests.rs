@@ -95,7 +95,8 @@ impl Dice {
                 if self.chance(30) {
                     options["propagationPolicy"] = self.pick(&["Background", "Foreground", "Orphan"]).into();
                 }
-                if self.chance(5) {
+                // If a dry run would drop the last finalizer, the real server answers with a blank object.
+                if self.chance(5) && options["propagationPolicy"] != "Background" {
                     options["dryRun"] = json!(["All"]);
                 }
                 request("DELETE", item, JSON, options)
