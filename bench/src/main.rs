@@ -105,7 +105,11 @@ async fn main() -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    let subjects = subject::build(&args.subjects, target, &folder).await?;
+    // The quickstart's test has subjects of its own.
+    let subjects = match rows.iter().all(|row| matches!(row.scenario, Scenario::Testing(_))) {
+        true => Vec::new(),
+        false => subject::build(&args.subjects, target, &folder).await?,
+    };
     let mut bench = Bench { args: &args, store, subjects, samples: Samples::default() };
     bench.run(&rows).await?;
 
