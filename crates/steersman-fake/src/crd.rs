@@ -127,7 +127,7 @@ fn check_names(crd: &Value) -> Vec<Cause> {
     }
     for field in ["plural", "kind"] {
         if spec["names"][field].text().is_empty() {
-            causes.push(Cause::required(&format!("spec.names.{field}"), ""));
+            causes.push(Cause::required(format!("spec.names.{field}"), ""));
         }
     }
     let names: Value = versions.iter().map(|version| version["name"].clone()).collect();

@@ -155,7 +155,7 @@ pub(crate) fn validate(kind: &str, new: &Value, old: Option<&Value>) -> Vec<Caus
                 dns_label_errors(name).iter().map(|why| invalid(&format!("{field}.name"), name, why)),
             );
             causes.extend(
-                container["image"].text().is_empty().then(|| Cause::required(&format!("{field}.image"), "")),
+                container["image"].text().is_empty().then(|| Cause::required(format!("{field}.image"), "")),
             );
         }
     }
@@ -200,7 +200,7 @@ fn validate_data(kind: &str, new: &Value, old: Option<&Value>, causes: &mut Vec<
     }
     if new["type"] == "kubernetes.io/tls" {
         let missing = ["tls.crt", "tls.key"].into_iter().filter(|key| new["data"][key].is_null());
-        causes.extend(missing.map(|key| Cause::required(&format!("data[{key}]"), "")));
+        causes.extend(missing.map(|key| Cause::required(format!("data[{key}]"), "")));
     }
 }
 

@@ -48,3 +48,7 @@ mod write;
 pub use auth::User;
 pub use listen::Endpoint;
 pub use service::{Body, FakeServer, FakeService};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/fake-server.md")]
+struct Manual;

@@ -15,8 +15,8 @@ pub(super) fn draw(template: &Value, rng: &mut Rng) -> Value {
             // Wide objects keep fewer keys, or nearly all of them would have something invalid.
             let share = if fields.len() > 12 { 0.2 } else { 0.6 };
             let kept = fields.iter().filter_map(|(key, value)| {
-                (key.ends_with('!') || rng.f32() < share)
-                    .then(|| (key.trim_end_matches('!').into(), draw(value, rng)))
+                let drawn = (key.ends_with('!') || rng.f32() < share).then(|| draw(value, rng))?;
+                Some((key.trim_end_matches('!').into(), drawn))
             });
             Value::Object(kept.collect())
         }
