@@ -29,8 +29,6 @@ pub(super) struct Packer {
     /// By encoding and family; a root has no family.
     bases: HashMap<(bool, Option<u64>), Base>,
     text: String,
-    /// The base that was last used, unpacked. Lists bring siblings one after another.
-    open: (Weak<Packed>, Vec<u8>),
 }
 
 struct Base {
@@ -40,13 +38,7 @@ struct Base {
 
 impl Packer {
     pub fn new(origin: Arc<Origin>) -> Self {
-        Self {
-            origin,
-            shapes: HashMap::new(),
-            bases: HashMap::new(),
-            text: String::new(),
-            open: Default::default(),
-        }
+        Self { origin, shapes: HashMap::new(), bases: HashMap::new(), text: String::new() }
     }
 
     /// `whole` says that the object may have more than this watch keeps.
@@ -109,10 +101,7 @@ impl Packer {
     fn against(&mut self, id: (bool, Option<u64>), bytes: &[u8], text: &str, uses: usize) -> Option<Packed> {
         let base = self.bases.get_mut(&id)?;
         let packed = base.packed.upgrade().filter(|packed| base.spent < uses * packed.stored_len())?;
-        if !self.open.0.ptr_eq(&base.packed) {
-            self.open = (base.packed.clone(), packed.bytes("").into_owned());
-        }
-        let packed = Packed::compress(bytes, Some((&packed, &self.open.1)), text);
+        let packed = Packed::compress(bytes, Some(&packed), text);
         base.spent += packed.stored_len();
         Some(packed)
     }

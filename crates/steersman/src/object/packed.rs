@@ -26,12 +26,10 @@ impl Packed {
     }
 
     /// Bytes that hardly shrink are kept plain, so they pin no base and cost nothing to read.
-    /// `base` comes with its own bytes. One that is to be a base takes no `text`.
-    pub fn compress(bytes: &[u8], base: Option<(&Arc<Packed>, &[u8])>, text: &str) -> Self {
-        let (base, base_bytes) = base.unzip();
-        let dictionary = [base_bytes.unwrap_or_default(), text.as_bytes()].concat();
+    /// One that is to be a base takes no `text`.
+    pub fn compress(bytes: &[u8], base: Option<&Arc<Packed>>, text: &str) -> Self {
         let mut buffer = vec![0; block::get_maximum_output_size(bytes.len())];
-        let written = block::compress_into_with_dict(bytes, &mut buffer, &dictionary);
+        let written = block::compress_into_with_dict(bytes, &mut buffer, &dictionary(base, text));
         // Folding adds at most a byte in a hundred, so the result is never as long as plain bytes are.
         match written.ok().filter(|written| written + 8 < bytes.len() - bytes.len() / 8) {
             Some(written) => Self::new(base.cloned(), &nibbles::fold(&buffer[..written]), bytes.len()),

@@ -9,7 +9,6 @@ mod gate;
 mod pool;
 mod response;
 mod signer;
-mod socket;
 mod stream;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};

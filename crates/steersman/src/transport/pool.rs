@@ -19,10 +19,12 @@ use hyper_util::{
 };
 use kube::{Config, client::Body, client::ConfigExt};
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::{
+    net::TcpStream,
+    sync::{OwnedSemaphorePermit, Semaphore},
+};
 use tower::{ServiceExt, util::BoxCloneSyncService};
 
-use super::socket::Socket;
 use crate::{
     error::{BoxError, Error, Result, describe},
     metrics::Stopwatch,
@@ -39,8 +41,8 @@ const STREAM_WINDOW: u32 = 1 << 20;
 /// A larger one reads no faster, and its memory stays with the process.
 const BULK_BUFFER: usize = 64 << 10;
 
-type Tcp = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<Socket>>, BoxError>;
-type Tls = BoxCloneSyncService<Uri, MaybeHttpsStream<MaybeHttpsStream<TokioIo<Socket>>>, BoxError>;
+type Tcp = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
+type Tls = BoxCloneSyncService<Uri, MaybeHttpsStream<MaybeHttpsStream<TokioIo<TcpStream>>>, BoxError>;
 type Http = legacy::Client<Tls, Body>;
 
 /// Which connections a request uses.
@@ -68,8 +70,8 @@ impl Pool {
     /// Blocks while it reads certificate files or runs a credential plugin.
     pub fn new(config: &Config) -> Result<Self> {
         let tls = config.rustls_client_config().map_err(|error| super::signer::unusable(&error))?;
+        let tcp = tcp(config, &tls)?;
         let connector = |http2: bool| -> Result<Tls> {
-            let tcp = tcp(config, &tls, !http2)?;
             let mut builder = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
             if let Some(name) = &config.tls_server_name {
                 let name = name.clone().try_into().map_err(|_| {
@@ -78,8 +80,8 @@ impl Pool {
                 builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name));
             }
             let https = match builder.enable_http1() {
-                both if http2 => both.enable_http2().wrap_connector(tcp),
-                http1 => http1.wrap_connector(tcp),
+                both if http2 => both.enable_http2().wrap_connector(tcp.clone()),
+                http1 => http1.wrap_connector(tcp.clone()),
             };
             Ok(Tls::new(https.map_future(|connecting| async {
                 let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
@@ -145,7 +147,7 @@ fn client(connector: &Tls, idle: Option<Duration>) -> Http {
 }
 
 /// A connection to the server, directly or through the configured proxy.
-fn tcp(config: &Config, tls: &rustls::ClientConfig, bulk: bool) -> Result<Tcp> {
+fn tcp(config: &Config, tls: &rustls::ClientConfig) -> Result<Tcp> {
     let mut direct = HttpConnector::new_with_resolver(tower::service_fn(async |name: Name| {
         let stopwatch = Stopwatch::start("", name.as_str());
         let addresses = GaiResolver::new().oneshot(name.clone()).await;
@@ -158,7 +160,6 @@ fn tcp(config: &Config, tls: &rustls::ClientConfig, bulk: bool) -> Result<Tcp> {
     direct.set_keepalive(Some(PING_AFTER));
     direct.set_keepalive_interval(Some(Duration::from_secs(2)));
     direct.set_keepalive_retries(Some(4));
-    let direct = direct.map_response(move |stream| TokioIo::new(Socket::new(stream.into_inner(), bulk)));
     let Some(url) = &config.proxy_url else {
         return Ok(Tcp::new(direct.map_response(MaybeHttpsStream::Http).map_err(BoxError::from)));
     };
